@@ -1,0 +1,1 @@
+"""Manifests, splits and their checks, and one reader a dataset."""

@@ -1,0 +1,124 @@
+"""The splits table: making it, reading a user's, and the checks that both must pass."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from medshift.cohorts.manifest import POOLED, ambiguous_spellings
+from medshift.cohorts.protocols import PROTOCOLS, domain_column
+from medshift.errors import InputError, refuse, some
+from medshift.options import call_with_options, choose
+from medshift.tables import read_table
+
+COLUMNS = ["protocol", "fold", "case_id", "role"]
+ROLES = ["train", "val", "test"]
+Protocols = Mapping[str, Mapping[str, Any]]
+
+
+def make_splits(manifest: pd.DataFrame, protocols: Protocols) -> pd.DataFrame:
+    """The splits of each named protocol, given its options."""
+    tables = []
+    for name, options in protocols.items():
+        protocol = choose(PROTOCOLS, name, "protocol")
+        tables.append(
+            call_with_options(protocol, manifest, options, f"protocols.{name}").assign(protocol=name)
+        )
+    splits = pd.concat(tables)[COLUMNS].sort_values(COLUMNS, ignore_index=True)
+    refuse("The split", list(_problems(splits, manifest, protocols)))
+    return splits
+
+
+def read_splits(path: Path, manifest: pd.DataFrame, protocols: Protocols | None = None) -> pd.DataFrame:
+    """A checked splits file. With `protocols`, only theirs, and LoCoCV folds must hold out whole domains."""
+    splits = read_table(path, COLUMNS).filter([*COLUMNS, "seed"])
+    splits = splits.assign(protocol=splits["protocol"].str.lower(), role=splits["role"].str.lower())
+    problems = list(_row_problems(splits, manifest))
+    if absent := [name for name in protocols or () if name not in set(splits["protocol"])]:
+        problems.append(
+            f"it has no rows for the experiment's protocol {some(absent)}, only for "
+            f"{some(splits['protocol'].unique())}. Change its protocol column, or the experiment's protocols."
+        )
+    refuse(path, problems)
+    if protocols:
+        splits = splits[splits["protocol"].isin(protocols)]
+    refuse(path, list(_problems(splits, manifest, protocols or {})))
+    return splits.sort_values(list(splits), ignore_index=True)
+
+
+def fold_roles(splits: pd.DataFrame, protocol: str | None, fold: str | None, seed: int) -> pd.Series:
+    """The role of each case in one run, by `case_id`. A protocol or fold with no rival may be None."""
+    for column, name in {"protocol": protocol, "fold": fold}.items():
+        groups = dict(iter(splits.groupby(column)))
+        if name is None and len(groups) != 1:
+            raise InputError(f"The splits hold the {column}s {some(groups)}. Choose one with `{column}`.")
+        splits = splits if name is None else choose(groups, name, column)
+    roles = _for_seed(splits, str(seed)).set_index("case_id")["role"]
+    if absent := [role for role in ROLES if role not in set(roles)]:
+        raise InputError(f"The splits have no {some(absent)} cases for seed {seed} of fold {fold}. Add them.")
+    return roles
+
+
+def split_sizes(splits: pd.DataFrame, manifest: pd.DataFrame) -> pd.DataFrame:
+    """The number of cases in each role of each fold, and of those that the fold leaves unused."""
+    sizes = splits.groupby(["protocol", "fold", "role"])["case_id"].nunique().unstack("role")[ROLES]
+    used = splits.groupby(["protocol", "fold"])["case_id"].nunique()
+    return sizes.assign(unused=len(manifest) - used).rename_axis(columns=None).reset_index()
+
+
+def held_out_column(protocol: str, options: Mapping[str, Any]) -> str | None:
+    """The manifest column whose values the protocol's folds hold out, if they hold any out."""
+    return options.get("by", "center_id") if protocol == "lococv" else None
+
+
+def _for_seed(splits: pd.DataFrame, seed: str) -> pd.DataFrame:
+    return splits[splits["seed"].isin(["", seed])] if "seed" in splits else splits
+
+
+def _row_problems(splits: pd.DataFrame, manifest: pd.DataFrame) -> Iterator[str]:
+    if splits.empty:
+        yield "it has no rows. Add one for each case of each fold."
+    allowed = {
+        "protocol": (splits["protocol"] != "", "Name the protocol"),
+        "fold": (splits["fold"] != "", "Name the fold"),
+        "case_id": (splits["case_id"].isin(manifest["case_id"]), "Use an ID from the manifest"),
+        "role": (splits["role"].isin(ROLES), "Use train, val or test"),
+    }
+    if "seed" in splits:
+        allowed["seed"] = (splits["seed"].str.fullmatch(r"|0|[1-9]\d*"), "Use a whole number or nothing")
+    for column, (valid, cure) in allowed.items():
+        if not valid.all():
+            cells = (f"'{cell}' (row {row})" for row, cell in splits[column][~valid].items())
+            yield f"unknown {column} {some(cells)}. {cure}."
+    yield from ambiguous_spellings(splits["fold"])
+
+
+def _problems(splits: pd.DataFrame, manifest: pd.DataFrame, protocols: Protocols) -> Iterator[str]:
+    if (splits["fold"] == POOLED).any():
+        yield f"the fold name {POOLED} is reserved for pooled results. Rename it."
+    for (protocol, fold), rows in splits.groupby(["protocol", "fold"]):
+        by = held_out_column(protocol, protocols[protocol]) if protocol in protocols else None
+        cases = manifest[["case_id", "patient_id"]].assign(domain=domain_column(manifest, by) if by else "")
+        for seed in sorted(set(rows.get("seed", [])) - {""}) or [""]:
+            name = f"{protocol} fold {fold}" + (f", seed {seed}" if seed else "")
+            for problem in _fold_problems(_for_seed(rows, seed).merge(cases), cases, by):
+                yield f"{name}: {problem}"
+
+
+def _fold_problems(rows: pd.DataFrame, cases: pd.DataFrame, by: str | None) -> Iterator[str]:
+    if absent := [role for role in ROLES if role not in set(rows["role"])]:
+        yield f"no case has the role {some(absent)}. A fold needs train, val and test cases."
+    if len(repeated := rows["case_id"][rows["case_id"].duplicated()].unique()):
+        yield f"case {some(repeated)} is listed more than once. Give each case one role."
+    sides = rows.groupby("patient_id")["role"].nunique()
+    if len(torn := sides.index[sides > 1]):
+        yield f"patient {some(torn)} is on two sides. Give all of a patient's cases one role."
+    if by:
+        tested = rows["role"] == "test"
+        local_patients = cases["patient_id"][cases["domain"].isin(rows["domain"][tested])]
+        if len(leaked := rows["case_id"][~tested & rows["patient_id"].isin(local_patients)]):
+            yield (
+                f"it tests {by} {some(rows['domain'][tested].unique())}, yet trains or validates on its "
+                f"patients' cases {some(leaked)}. Remove them, or check the experiment's merge_centers."
+            )
