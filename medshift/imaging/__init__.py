@@ -1,0 +1,1 @@
+"""Reading, checking, resampling and caching images."""

@@ -1,0 +1,47 @@
+"""A folder of NumPy arrays, written atomically and read through memory maps."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+
+from medshift.errors import InputError
+from medshift.files import atomic
+
+
+class ArrayCache:
+    """Arrays by key. A key must cover everything that its array depends on."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def __contains__(self, key: str) -> bool:
+        try:
+            self[key]
+        except (FileNotFoundError, EOFError, ValueError):  # a cut-off copy is rebuilt like a missing one
+            return False
+        return True
+
+    def __getitem__(self, key: str) -> np.ndarray:
+        return np.load(self._path(key), mmap_mode="r")
+
+    def __setitem__(self, key: str, array: np.ndarray) -> None:
+        with atomic(self._path(key)) as partial:
+            np.save(partial, array)
+
+    def _path(self, key: str) -> Path:
+        return self.folder / f"{key}.npy"
+
+
+def free_bytes(folder: Path) -> int:
+    """Free space on the disk where `folder` is or would be."""
+    folder = folder.absolute()
+    return shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
+
+
+def require_space(folder: Path, needed: int) -> None:
+    if needed > (free := free_bytes(folder)):
+        raise InputError(
+            f"The cache needs {needed / 1e9:.2f} GB more, and {folder} has {free / 1e9:.2f} GB free. "
+            "Free some space, or choose another disk with --cache."
+        )

@@ -1,0 +1,106 @@
+"""NIfTI files in and out. Arrays have the file's own axis order."""
+
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import nibabel
+import numpy as np
+from isal import igzip, isal_zlib
+from nibabel.filebasedimages import ImageFileError
+from nibabel.spatialimages import HeaderDataError
+
+from medshift.errors import InputError, some
+from medshift.files import atomic
+from medshift.imaging.grid import Grid
+
+_DAMAGE = (OSError, EOFError, ValueError, zlib.error, isal_zlib.error, HeaderDataError, ImageFileError)
+
+
+def read_grid(path: Path) -> Grid:
+    """The grid, from the header alone."""
+    image = _open(path)
+    header, affine = image.header, image.affine
+    if image.ndim < 3 or min(image.shape) < 1 or any(size != 1 for size in image.shape[3:]):
+        raise InputError(f"{path} has shape {image.shape}. Save one 3D volume in each file.")
+    if image.get_data_dtype().kind not in "iuf":
+        raise InputError(f"{path} holds colour or complex voxels. Save it with one number a voxel.")
+    if (unit := header.get_xyzt_units()[0]) not in ("mm", "unknown"):
+        raise InputError(f"{path} gives its spacing in {unit}s. Save it in millimetres.")
+    # As in MONAI, an sform that contradicts the header's voxel sizes gives way to the qform.
+    if header["qform_code"] and not np.allclose(Grid((), affine).spacing, header.get_zooms()[:3]):
+        affine = image.get_qform()
+    if not np.isfinite(affine).all() or np.linalg.matrix_rank(affine) < 4:
+        raise InputError(f"{path} has no usable spacing or orientation. Repair its header.")
+    return Grid(tuple(int(size) for size in image.shape[:3]), affine)
+
+
+def read_image(path: Path) -> np.ndarray:
+    """The voxels after `scl_slope` and `scl_inter`, in the file's dtype where those change nothing."""
+    voxels = _read_voxels(path)
+    lowest, highest = voxels.min(), voxels.max()
+    if not np.isfinite([lowest, highest]).all():
+        raise InputError(f"{path} holds NaN or infinite voxels. Replace them, with 0 for example.")
+    if lowest == highest:
+        raise InputError(f"{path} is blank: every voxel is {lowest}. Export or download it again.")
+    return voxels
+
+
+def read_mask(path: Path) -> np.ndarray:
+    """A boolean mask from a file that holds 0 and at most one other value."""
+    voxels = _read_voxels(path)
+    if voxels.dtype.kind == "f":
+        voxels = voxels.round(3)  # scaled integer storage leaves noise around 0 and 1
+    mask = voxels != 0
+    values = np.unique(voxels.T[mask.T])  # transposed, the arrays are read in memory order
+    if len(values) > 1 or not (values > 0).all():
+        raise InputError(
+            f"{path} has the foreground values {some(values, 6)}. "
+            "Save the mask with 0 for background and one positive value for tumour."
+        )
+    return mask
+
+
+def write_mask(mask: np.ndarray, source: Path, path: Path) -> None:
+    """Save a mask as uint8 .nii.gz with the shape, sform and qform of the file `source`."""
+    like = _open(source)
+    image = type(like)(mask.view(np.uint8).reshape(like.shape), None, like.header, dtype=np.uint8)
+    image.header.extensions.clear()  # converters put DICOM tags there, patient details among them
+    image.header["cal_min"], image.header["cal_max"] = 0, 1
+    with atomic(path) as partial:
+        partial.write_bytes(igzip.compress(image.to_bytes(), mtime=0))
+
+
+def _open(path: Path) -> nibabel.Nifti1Image:
+    with _reading(path):
+        image = nibabel.load(path)
+    if not isinstance(image, nibabel.Nifti1Image):
+        raise InputError(f"{path} is not a .nii or .nii.gz file. Convert it.")
+    return image
+
+
+def _read_voxels(path: Path) -> np.ndarray:
+    proxy = _open(path).dataobj
+    assert isinstance(proxy, nibabel.arrayproxy.ArrayProxy)
+    with _reading(path):
+        content = path.read_bytes()
+        if path.suffix.lower() == ".gz":
+            content = igzip.decompress(content)
+        voxels = np.frombuffer(content, proxy.dtype, np.prod(proxy.shape), proxy.offset)
+    voxels = voxels.reshape(proxy.shape[:3], order="F")
+    if (proxy.slope, proxy.inter) != (1, 0):
+        return voxels * np.float64(proxy.slope) + proxy.inter
+    return voxels.astype(voxels.dtype.newbyteorder("="), copy=False)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (FileNotFoundError, PermissionError):
+        raise InputError(f"{path} does not exist or may not be read. Supply the file.") from None
+    except _DAMAGE as error:
+        raise InputError(
+            f"{path} is truncated, damaged or not NIfTI ({error}). Copy or download it again."
+        ) from None

@@ -1,0 +1,133 @@
+"""3D cases: checked, put on one working grid, and cached file by file so that arms can share them."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from medshift.errors import InputError
+from medshift.files import digest, file_signature
+from medshift.imaging.cache import ArrayCache
+from medshift.imaging.grid import Grid, working_grid
+from medshift.imaging.intensity import scale_by_percentiles
+from medshift.imaging.nifti import read_grid, read_image, read_mask
+from medshift.imaging.resample import resample
+
+MASK = "mask_path"
+# Raise this when a cached array would come out differently.
+_CACHE_VERSION = 1
+
+
+def reference_column(columns: Sequence[str]) -> str:
+    """The file whose grid a case is scored on, and which all its other files must share."""
+    return "img_path" if "img_path" in columns else columns[0]
+
+
+def check_grid(path: Path, reference: Path, expected: Grid) -> None:
+    if not expected.matches(grid := read_grid(path)):
+        raise InputError(
+            f"{path} ({grid}) and {reference.name} ({expected}) are on different grids. "
+            "Resample one onto the other."
+        )
+
+
+def check_case(files: Mapping[str, Path]) -> None:
+    """Decode every file of one case, by manifest column, and report all that is wrong with them."""
+    reference = files[reference_column(list(files))]
+    problems = []
+    for column, path in files.items():
+        try:
+            (read_mask if column == MASK else read_image)(path)
+            check_grid(path, reference, read_grid(reference))
+        except InputError as error:
+            problems.append(str(error))
+    if problems:
+        raise InputError(" ".join(dict.fromkeys(problems)))
+
+
+class Source:
+    """The grid that a case is scored on, and the way back to it from the working grid."""
+
+    def __init__(self, grid: Grid, working: Grid, miss_mm: float) -> None:
+        self.grid, self.working, self.miss_mm = grid, working, miss_mm
+
+    def restore(self, volume: np.ndarray) -> np.ndarray:
+        return resample(volume, self.grid.indices_in(self.working), self.grid.shape)
+
+
+@dataclass
+class CachedVolume:
+    """One case's files, by manifest column, and their arrays on the RAS working grid."""
+
+    files: Mapping[str, Path]
+    reference: Path
+    spacing: Sequence[float]
+    percentiles: Sequence[float]
+    cache: ArrayCache
+
+    @cached_property
+    def source_grid(self) -> Grid:
+        return read_grid(self.reference)
+
+    @cached_property
+    def grid(self) -> Grid:
+        return working_grid(self.source_grid, self.spacing)
+
+    def check_headers(self) -> None:
+        for path in {*self.files.values()} - {self.reference}:
+            check_grid(path, self.reference, self.source_grid)
+        self.grid  # noqa: B018  (reads the reference, which may be the only file)
+
+    def missing(self) -> dict[str, int]:
+        """The bytes that each file not yet cached will take, by key."""
+        voxels = math.prod(self.grid.shape)
+        return {
+            key: voxels if column == MASK else 2 * voxels
+            for column, key in self.keys.items()
+            if not all(
+                key + part in self.cache for part in (["", ".source", ".tumour"] if column == MASK else [""])
+            )
+        }
+
+    def fill(self, column: str) -> None:
+        path, key = self.files[column], self.keys[column]
+        source = (read_mask if column == MASK else read_image)(path)
+        resampled = resample(source, self.grid.indices_in(self.source_grid), self.grid.shape)
+        if column == MASK:
+            self.cache[f"{key}.source"] = np.flatnonzero(source.T)
+            self.cache[f"{key}.tumour"] = np.flatnonzero(resampled)
+            self.cache[key] = resampled
+            return
+        try:
+            self.cache[key] = scale_by_percentiles(resampled, self.percentiles)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+
+    def array(self, column: str) -> np.ndarray:
+        """A memory map: float16 for an image, boolean for the mask."""
+        return self.cache[self.keys[column]]
+
+    def tumour_voxels(self) -> np.ndarray:
+        """Flat indices of the mask on the working grid."""
+        return self.cache[f"{self.keys[MASK]}.tumour"]
+
+    def source_mask(self) -> np.ndarray:
+        """The untouched mask, on the source's grid."""
+        shape = self.source_grid.shape
+        mask = np.zeros(shape, bool)
+        mask[np.unravel_index(self.cache[f"{self.keys[MASK]}.source"], shape, order="F")] = True
+        return mask
+
+    @cached_property
+    def keys(self) -> dict[str, str]:
+        geometry = [self.source_grid.affine.tolist(), [float(mm) for mm in self.spacing]]
+        scaling = [float(level) for level in self.percentiles]
+        return {
+            column: digest(
+                _CACHE_VERSION, file_signature(path), geometry, None if column == MASK else scaling
+            )
+            for column, path in self.files.items()
+        }
