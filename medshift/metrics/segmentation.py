@@ -1,0 +1,102 @@
+"""Per-case measures of a predicted mask against a reference mask. Undefined is NaN."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from medshift.errors import InputError
+
+OVERLAP_MEASURES = ("dice", "iou", "sensitivity", "specificity", "precision", "empty_prediction")
+DISTANCE_MEASURES = ("hd95_mm", "hd95_detected_mm")
+
+
+def segmentation_measures(
+    prediction: np.ndarray, reference: np.ndarray, spacing: Sequence[float], miss_mm: float | None = None
+) -> dict[str, float]:
+    """Every measure of one case. `hd95_detected_mm` is undefined when either mask is empty."""
+    distance = hd95(prediction, reference, spacing, miss_mm)
+    detected = distance if prediction.any() and reference.any() else math.nan
+    return {**overlap_measures(prediction, reference), "hd95_mm": distance, "hd95_detected_mm": detected}
+
+
+def overlap_measures(prediction: np.ndarray, reference: np.ndarray) -> dict[str, float]:
+    """Dice 2TP/(2TP+FP+FN), IoU TP/(TP+FP+FN), sensitivity, specificity, precision, and emptiness.
+
+    Two empty masks have Dice and IoU 1. Any other ratio with nothing to count is undefined.
+    """
+    prediction, reference = _boolean_pair(prediction, reference)
+    predicted, actual = np.count_nonzero(prediction), np.count_nonzero(reference)
+    both = np.count_nonzero(prediction & reference)
+    either = predicted + actual - both
+    return {
+        "dice": _ratio(2 * both, predicted + actual, empty=1.0),
+        "iou": _ratio(both, either, empty=1.0),
+        "sensitivity": _ratio(both, actual),
+        "specificity": _ratio(reference.size - either, reference.size - actual),
+        "precision": _ratio(both, predicted),
+        "empty_prediction": float(predicted == 0),
+    }
+
+
+def hd95(
+    prediction: np.ndarray, reference: np.ndarray, spacing: Sequence[float], miss_mm: float | None = None
+) -> float:
+    """The larger of the two directed 95th-percentile distances between edge voxels, as in MONAI.
+
+    Args:
+        prediction: A boolean array.
+        reference: A boolean array of the same shape.
+        spacing: Millimetres between voxels along each axis, in the arrays' order.
+        miss_mm: The result when exactly one mask is empty; by default the volume's diagonal. Two empty
+            masks give 0.
+    """
+    prediction, reference = _boolean_pair(prediction, reference)
+    steps = np.asarray(spacing, dtype=float)
+    if steps.shape != (reference.ndim,) or not (steps > 0).all():
+        raise InputError(f"spacing must be {reference.ndim} positive numbers, not {spacing}.")
+    found, present = prediction.any(), reference.any()
+    if not (found or present):
+        return 0.0
+    if not (found and present):
+        return float(np.linalg.norm(steps * reference.shape)) if miss_mm is None else miss_mm
+    first, second = _edge_voxels(prediction) * steps, _edge_voxels(reference) * steps
+    return max(_directed_95th(first, second), _directed_95th(second, first))
+
+
+def _directed_95th(points: np.ndarray, targets: np.ndarray) -> float:
+    tree = KDTree(targets, leafsize=32, balanced_tree=False)
+    return float(np.percentile(tree.query(points)[0], 95))
+
+
+def _edge_voxels(mask: np.ndarray) -> np.ndarray:
+    """Indices of the foreground voxels that share a face with background or with the volume's border."""
+    corner = []
+    for axis in range(mask.ndim):
+        others = tuple(other for other in range(mask.ndim) if other != axis)
+        start, end = np.flatnonzero(mask.any(axis=others))[[0, -1]]
+        mask = mask[(slice(None),) * axis + (slice(start, end + 1),)]
+        corner.append(start - 1)
+    padded = np.ascontiguousarray(np.pad(mask, 1))
+    flat = padded.reshape(-1)
+    inside = np.flatnonzero(flat)
+    enclosed = np.ones(len(inside), bool)
+    for step in padded.strides:
+        enclosed &= flat[inside - step] & flat[inside + step]
+    return np.column_stack(np.unravel_index(inside[~enclosed], padded.shape)) + corner
+
+
+def _boolean_pair(prediction: np.ndarray, reference: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    prediction, reference = np.asarray(prediction), np.asarray(reference)
+    if prediction.shape != reference.shape:
+        raise InputError(f"The masks have different shapes, {prediction.shape} and {reference.shape}.")
+    if prediction.dtype != bool or reference.dtype != bool:
+        raise InputError(
+            f"Masks must be boolean, not {prediction.dtype} and {reference.dtype}. Pass `mask > 0`."
+        )
+    return prediction, reference
+
+
+def _ratio(part: float, whole: float, empty: float = math.nan) -> float:
+    return float(part / whole) if whole else empty
