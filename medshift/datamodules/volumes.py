@@ -1,0 +1,113 @@
+"""Segmentation of 3D NIfTI volumes."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from medshift.cohorts.manifest import path_columns
+from medshift.datamodules.cohort import CohortDataModule
+from medshift.datamodules.patches import Case, Patches, WholeVolumes
+from medshift.errors import refuse
+from medshift.imaging.cache import ArrayCache, require_space
+from medshift.imaging.nifti import write_mask
+from medshift.imaging.volumes import MASK, CachedVolume, reference_column
+from medshift.layout import RunFolder
+from medshift.parallel import problems_in
+
+
+@dataclass(eq=False, kw_only=True)
+class VolumeDataModule(CohortDataModule):
+    """Patches for training, and whole volumes with their untouched masks for evaluation.
+
+    Args:
+        spacing: Millimetres between voxels of the working grid, along R, A and S.
+        patch: Voxels of a training patch and of an inference window, along R, A and S.
+        channels: The manifest's `_path` columns that form the input, in order.
+        percentiles: Each file's intensities are mapped from these percentiles to 0 and 1, and clipped.
+        crop: Whether a training patch is drawn at random or is the volume's central crop.
+        tumour_share: The share of random patches that are placed on tumour.
+    """
+
+    spacing: tuple[float, float, float]
+    patch: tuple[int, int, int]
+    channels: list[str] = field(default_factory=lambda: ["img_path"])
+    percentiles: tuple[float, float] = (1.0, 99.0)
+    crop: Literal["random", "center"] = "random"
+    tumour_share: float = 0.5
+
+    target_column: ClassVar[str] = MASK
+
+    def __post_init__(self) -> None:
+        rules = {
+            "spacing must be three positive numbers": len(self.spacing) == 3 and min(self.spacing) > 0,
+            "patch must be three positive numbers": len(self.patch) == 3 and min(self.patch) > 0,
+            "percentiles must rise, from 0 to 100": 0 <= self.percentiles[0] < self.percentiles[1] <= 100,
+            "tumour_share must be from 0 to 1": 0 <= self.tumour_share <= 1,
+            f"channels must be one or more `_path` columns other than {MASK}": bool(self.channels)
+            and all(column.endswith("_path") and column != MASK for column in self.channels),
+        }
+        refuse("The data section", [f"data.{rule}." for rule, kept in rules.items() if not kept])
+        super().__post_init__()
+        self._volumes: dict[int, CachedVolume] = {}
+
+    @property
+    def input_columns(self) -> list[str]:
+        return list(self.channels)
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return (len(self.channels), *self.patch)
+
+    @property
+    def num_classes(self) -> int:
+        return 2
+
+    @cached_property
+    def miss_mm(self) -> float:
+        """HD95 when one mask is empty: the largest diagonal in the whole cohort, so one value a study."""
+        return max(self.volume(row).source_grid.diagonal_mm for row in self.cases.index)
+
+    def volume(self, row: int) -> CachedVolume:
+        if row not in self._volumes:
+            case = self.cases.loc[row]
+            self._volumes[row] = CachedVolume(
+                files={column: Path(case[column]) for column in self.file_columns},
+                reference=Path(case[reference_column(path_columns(self.cases))]),
+                spacing=self.spacing,
+                percentiles=self.percentiles,
+                cache=ArrayCache(Path(self.cache_dir)),
+            )
+        return self._volumes[row]
+
+    def missing_from_cache(self, rows: list[int]) -> dict[str, int]:
+        self.check_files()
+        volumes = {self.cases.at[row, "case_id"]: self.volume(row) for row in rows}
+        refuse("The cohort", problems_in(CachedVolume.check_headers, volumes, "Reading headers"))
+        return {key: size for volume in volumes.values() for key, size in volume.missing().items()}
+
+    def fill_cache(self, rows: list[int]) -> None:
+        missing = self.missing_from_cache(rows)
+        require_space(Path(self.cache_dir), sum(missing.values()))
+        work = {
+            f"{self.cases.at[row, 'case_id']}, {column}": (self.volume(row), column)
+            for row in rows
+            for column, key in self.volume(row).keys.items()
+            if key in missing
+        }
+        refuse("The cohort", problems_in(lambda item: CachedVolume.fill(*item), work, "Filling the cache"))
+
+    def training_set(self, rows: list[int]) -> Patches:
+        tumour_share = self.tumour_share if self.crop == "random" else None
+        return Patches(self._cases(rows), self.channels, self.patch, tumour_share, self.seed)
+
+    def evaluation_set(self, rows: list[int]) -> WholeVolumes:
+        return WholeVolumes(self._cases(rows), self.channels, self.patch, self.miss_mm)
+
+    def save_prediction(self, row: int, prediction: np.ndarray, folder: RunFolder) -> None:
+        write_mask(prediction, self.volume(row).reference, folder.prediction(self.cases.at[row, "case_id"]))
+
+    def _cases(self, rows: list[int]) -> list[Case]:
+        return [Case(row, int(self.domains[row]), self.volume(row)) for row in rows]

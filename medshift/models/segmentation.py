@@ -1,0 +1,113 @@
+"""Binary 3D segmentation."""
+
+import numpy as np
+import pandas as pd
+import torch
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
+from monai.inferers import sliding_window_inference
+
+from medshift.errors import InputError, refuse
+from medshift.metrics.torchmetric import SegmentationMetrics
+from medshift.models.schedule import warmup_cosine
+from medshift.models.task import Batch, Task
+
+
+class Segmentation(Task):
+    """Trains on patches, and scores whole volumes on their source's grid.
+
+    Args:
+        network: Maps `(batch, channels, R, A, S)` to two logits a voxel, background first.
+        loss: Takes float32 logits and a target of shape `(batch, 1, R, A, S)`.
+        lr: AdamW's rate after the warm-up.
+        weight_decay: AdamW's weight decay.
+        warmup_epochs: Epochs of linear warm-up, after which the rate falls as a cosine.
+        min_lr: The rate in the last epoch.
+        overlap: The share by which inference windows overlap.
+    """
+
+    monitor = "dice"
+    metrics: SegmentationMetrics
+
+    def __init__(
+        self,
+        network: torch.nn.Module,
+        loss: torch.nn.Module,
+        lr: float = 3e-4,
+        weight_decay: float = 1e-4,
+        warmup_epochs: int = 10,
+        min_lr: float = 1e-6,
+        overlap: float = 0.5,
+    ) -> None:
+        super().__init__()
+        rules = {
+            "lr must be positive, and no less than model.min_lr": lr > 0 and 0 <= min_lr <= lr,
+            "weight_decay and model.warmup_epochs must be 0 or more": min(weight_decay, warmup_epochs) >= 0,
+            "overlap must be at least 0 and under 1": 0 <= overlap < 1,
+        }
+        refuse("The model section", [f"model.{rule}." for rule, kept in rules.items() if not kept])
+        self.network, self.loss = network, loss
+        self.lr, self.weight_decay, self.warmup_epochs, self.min_lr = lr, weight_decay, warmup_epochs, min_lr
+        self.overlap = overlap
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        return self.network(inputs).float()
+
+    def training_loss(self, batch: Batch) -> torch.Tensor:
+        logits = self(batch["inputs"].float())
+        with torch.autocast(self.device.type, enabled=False):  # Dice's sums overflow in float16
+            return self.loss(logits, batch["target"])
+
+    def new_metrics(self, cases: pd.DataFrame | None, in_training: bool) -> SegmentationMetrics:
+        return SegmentationMetrics(cases, distances=not in_training)
+
+    def predict_step(self, batch: Batch, batch_idx: int) -> list[np.ndarray]:
+        """The boolean mask of each volume, on its source's grid."""
+        window = batch["window"][0].tolist()
+        margins = sliding_window_inference(batch["inputs"].float(), window, 1, self._margin, self.overlap)
+        assert isinstance(margins, torch.Tensor)
+        if not torch.isfinite(margins.sum()):
+            raise FloatingPointError(
+                "The network's output is not finite. Lower model.lr, or set trainer.precision to 32."
+            )
+        volumes = margins[:, 0].cpu().numpy()
+        return [source.restore(volume) > 0 for source, volume in zip(batch["source"], volumes, strict=True)]
+
+    def validation_step(self, batch: Batch, batch_idx: int) -> dict[str, list[np.ndarray]]:
+        masks = self.predict_step(batch, batch_idx)
+        for mask, target, index, source in zip(
+            masks, batch["target"], batch["index"].tolist(), batch["source"], strict=True
+        ):
+            self.metrics.update(index, mask, target[0], source.grid.spacing, source.miss_mm)
+        return {"predictions": masks}
+
+    def test_step(self, batch: Batch, batch_idx: int) -> dict[str, list[np.ndarray]]:
+        return self.validation_step(batch, batch_idx)
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        epochs = self.trainer.max_epochs
+        if epochs is None or epochs < 1:
+            raise InputError("The learning-rate schedule needs trainer.max_epochs. Set it to 1 or more.")
+        # Under float16 a fused optimiser would leave the gradients scaled when they are clipped.
+        fused = self.trainer.precision != "16-mixed"
+        optimizer = torch.optim.AdamW(self.parameters(), self.lr, weight_decay=self.weight_decay, fused=fused)
+        schedule = torch.optim.lr_scheduler.LambdaLR(
+            optimizer, lambda epoch: warmup_cosine(epoch, self.warmup_epochs, epochs, self.min_lr / self.lr)
+        )
+        return [optimizer], [schedule]
+
+    def configure_gradient_clipping(
+        self,
+        optimizer: torch.optim.Optimizer,
+        gradient_clip_val: float | None = None,
+        gradient_clip_algorithm: str | None = None,
+    ) -> None:
+        # Lightning refuses to clip for any fused optimiser, even where nothing is scaled.
+        plugin = self.trainer.precision_plugin
+        clip = plugin.clip_grad_by_value if gradient_clip_algorithm == "value" else plugin.clip_grad_by_norm
+        if gradient_clip_val:
+            clip(optimizer, gradient_clip_val)
+
+    def _margin(self, window: torch.Tensor) -> torch.Tensor:
+        """Tumour's logit minus background's. Blending and resampling are linear, so its sign is the argmax."""
+        logits = self(window)
+        return logits[:, 1:] - logits[:, :1]

@@ -1,0 +1,1 @@
+"""One run: LightningCLI, its checkpoints, its logs and its result files."""

@@ -1,0 +1,129 @@
+"""LightningCLI as medshift uses it: it parses and builds, and `run.py` decides what happens where."""
+
+import argparse
+import inspect
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.pytorch import Trainer
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+
+from medshift.datamodules import CohortDataModule
+from medshift.errors import InputError
+from medshift.models import Task
+from medshift.training.tracking import Wandb
+
+_LINKS = {"in_channels": "in_channels", "num_classes": "out_channels"}
+# Where and how fast a run happens. None of these changes what it computes.
+_INCIDENTAL = (
+    *("config", "ckpt_path", "arm", "wandb"),
+    *("data.manifest", "data.splits", "data.cache_dir", "data.num_workers", "data.seed"),
+    *("trainer.accelerator", "trainer.default_root_dir", "trainer.logger", "trainer.log_every_n_steps"),
+    *("trainer.enable_progress_bar", "trainer.enable_model_summary", "trainer.profiler"),
+)
+
+
+class RunParser(LightningCLI):
+    """The model and data of one run. It builds no Trainer, so a study can check its runs with it."""
+
+    model: Task
+    datamodule: CohortDataModule
+
+    def __init__(self, args: list[str] | dict[str, Any], prog: str = "medshift") -> None:
+        super().__init__(
+            Task,
+            CohortDataModule,
+            subclass_mode_model=True,
+            subclass_mode_data=True,
+            args=args,
+            run=False,
+            seed_everything_default=0,
+            # Lightning's own default would take every GPU, and so multiply the batch size.
+            trainer_defaults={"devices": 1, "num_sanity_val_steps": 0},
+            save_config_callback=None,
+            auto_configure_optimizers=False,
+            load_from_checkpoint_support=False,
+            parser_kwargs={"prog": prog, "exit_on_error": False},
+        )
+
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_argument("--ckpt_path", type=Path | None, help="By default, the run's best checkpoint.")
+        parser.add_argument("--arm", type=str, default="default", help="The run's arm in its result tables.")
+        parser.add_argument("--wandb", type=Wandb, default=Wandb())
+        parser.link_arguments("seed_everything", "data.init_args.seed")
+        for source, target in _LINKS.items():
+            parser.link_arguments(
+                f"data.{source}", f"model.init_args.network.init_args.{target}", apply_on="instantiate"
+            )
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        try:
+            self.config = parser.parse_object(args) if isinstance(args, dict) else parser.parse_args(args)
+        except argparse.ArgumentError as error:
+            raise InputError(f"A setting is unknown or invalid. Correct or remove it. {error}") from None
+        if self.config.get("data") is None or isinstance(self.config["seed_everything"], bool):
+            raise InputError("The config needs a `data` section, and a number as `seed_everything`.")
+
+    def instantiate_classes(self) -> None:
+        try:
+            super().instantiate_classes()
+        except InputError:
+            raise
+        except (TypeError, ValueError) as error:
+            raise InputError(f"The model or data cannot be built. Check their settings. {error}") from None
+        if (network := getattr(self.model, "network", None)) is not None:
+            # The links skip a network that lacks the argument, which would keep its own default.
+            accepted = inspect.signature(type(network)).parameters
+            if lacking := [name for name in _LINKS.values() if name not in accepted]:
+                raise InputError(
+                    f"The network {type(network).__name__} has no argument {' or '.join(lacking)}, which "
+                    "medshift sets from the data. Wrap it in a class that has."
+                )
+
+    def instantiate_trainer(self, **kwargs: Any) -> Any:
+        return None
+
+    def build_trainer(self, **overrides: Any) -> Trainer:
+        return super().instantiate_trainer(**overrides)
+
+    def resolved(self) -> dict[str, Any]:
+        """The whole config with every default filled in."""
+        return json.loads(self.parser.dump(self.config, format="json", skip_none=False))
+
+    def settings(self) -> dict[str, Any]:
+        """All that the run's results depend on, by dotted key, with the data as hashes."""
+        flat = {key: value for key, value in _flatten(self.resolved(), "") if key not in _INCIDENTAL}
+        return {**flat, **{f"cohort.{name}": value for name, value in self.datamodule.fingerprints.items()}}
+
+    def try_forward(self) -> None:
+        """Refuse a network that cannot take the data's inputs, before any time is spent."""
+        shape = self.datamodule.input_shape
+        try:
+            with torch.inference_mode():
+                self.model.eval()(torch.zeros(1, *shape))
+        except (RuntimeError, ValueError) as error:
+            raise InputError(
+                f"The network cannot take inputs of shape {shape}. A U-Net needs each side to be a multiple "
+                f"of the product of its strides, and larger than it. {error}"
+            ) from None
+
+
+def changed_settings(recorded: dict[str, Any], current: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
+    """Old and new values by key. An option that only one version of a library has is no change."""
+    return {
+        key: (old, current[key]) for key, old in recorded.items() if key in current and current[key] != old
+    }
+
+
+def _flatten(section: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    if "class_path" in section:
+        extras = {"class_path": section["class_path"], "dict_kwargs": section.get("dict_kwargs")}
+        section = {**extras, **section.get("init_args", {})}
+    for key, value in section.items():
+        if isinstance(value, dict) and ("class_path" in value or prefix + key == "trainer"):
+            yield from _flatten(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value

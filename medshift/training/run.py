@@ -1,0 +1,134 @@
+"""Fitting, scoring and predicting for one run, in one folder."""
+
+import logging
+import pickle
+import sys
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.pytorch import Trainer
+from lightning.pytorch.loggers import Logger
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
+
+from medshift.cohorts.manifest import is_synthetic
+from medshift.errors import InputError, some
+from medshift.layout import RunFolder, RunId
+from medshift.metrics.results import write_results
+from medshift.training.callbacks import Checkpoints, Predictions
+from medshift.training.parser import RunParser
+from medshift.training.precision import best_precision, device_name
+from medshift.training.tracking import wandb_logger
+from medshift.yamlfiles import read_yaml, write_yaml
+
+logger = logging.getLogger(__name__)
+
+
+class Run:
+    """A parsed config at work. Its folder's `run.yaml` records the settings that the weights came from."""
+
+    def __init__(self, parsed: RunParser, folder: RunFolder) -> None:
+        self.parsed, self.folder = parsed, folder
+        self.model, self.data = parsed.model, parsed.datamodule
+        self.id = RunId(
+            self.data.protocol or "custom", parsed.config.arm, self.data.fold or "custom", self.data.seed
+        )
+        self.synthetic = is_synthetic(self.data.cases)
+        self.checkpoints = Checkpoints(folder, self.model.monitor, self.synthetic)
+
+    @cached_property
+    def trainer(self) -> Trainer:
+        options = self.parsed.config_init.trainer
+        own = [self.checkpoints, Predictions(self.folder, self.data)]
+        self.folder.path.mkdir(parents=True, exist_ok=True)
+        try:
+            return self.parsed.build_trainer(
+                default_root_dir=self.folder.path,
+                precision=options.precision or best_precision(options.accelerator),
+                callbacks=[*_listed(options.callbacks), *own],
+                logger=[*_listed(options.logger), *self._wandb()] or False,
+            )
+        except (MisconfigurationException, ValueError) as error:
+            raise InputError(f"The trainer cannot be built. Check its settings. {error}") from None
+
+    @property
+    def trained(self) -> bool:
+        return self.folder.best.exists() and read_yaml(self.folder.record).get("trained", False)
+
+    def fit(self) -> None:
+        """Train, going on from the folder's last finished epoch if it has one."""
+        if self.trained:
+            logger.info(f"{self.folder.path} is already trained. --trainer.default_root_dir DIR trains anew.")
+            return
+        self._record(trained=False)
+        last = self.folder.last if self.folder.last.exists() else None
+        self.trainer.fit(self.model, datamodule=self.data, ckpt_path=last, weights_only=True)
+        if not self.folder.best.exists():
+            raise InputError(
+                "No epoch was validated, so there is no best checkpoint. Validate at least once."
+            )
+        self.checkpoints.write_history(self.trainer)
+        self._record(trained=True, best_epoch=self.checkpoints.best["epoch"])
+
+    def score(self, role: str, checkpoint: Path) -> None:
+        """Write the role's table, with every one of its cases in it."""
+        self._check(checkpoint)
+        self.trainer.limit_val_batches = self.trainer.limit_test_batches = 1.0
+        evaluate = self.trainer.test if role == "test" else self.trainer.validate
+        evaluate(self.model, datamodule=self.data, ckpt_path=checkpoint, weights_only=True)
+        scored = self.model.scored_cases
+        if lost := sorted(set(self.data.cases["case_id"][self.data.rows(role)]) - set(scored["case_id"])):
+            raise RuntimeError(f"The model did not score {some(lost)}.")
+        if self.trainer.is_global_zero:
+            columns = [*RunId._fields, "case_id", "patient_id", "center_id", *self.model.metrics.measures]
+            write_results(
+                scored.assign(**self.id._asdict())[columns], self.folder.cases(role), self.synthetic
+            )
+
+    def predict(self, checkpoint: Path) -> None:
+        self._check(checkpoint)
+        self.trainer.predict(
+            self.model,
+            datamodule=self.data,
+            ckpt_path=checkpoint,
+            weights_only=True,
+            return_predictions=False,
+        )
+
+    def close(self) -> None:
+        if wandb := sys.modules.get("wandb"):
+            wandb.finish()
+
+    def _check(self, checkpoint: Path) -> None:
+        if not checkpoint.is_file():
+            raise InputError(f"{checkpoint} does not exist. Run `medshift fit` first, or give --ckpt_path.")
+        try:
+            self.model.load_state_dict(torch.load(checkpoint, "cpu", weights_only=True)["state_dict"])
+        except (RuntimeError, KeyError, EOFError, OSError, pickle.UnpicklingError) as error:
+            raise InputError(
+                f"{checkpoint} is damaged, or does not fit this model. Use the config that trained it. {error}"
+            ) from None
+
+    def _wandb(self) -> list[Logger]:
+        options = self.parsed.config_init.wandb
+        if options.mode == "off":
+            return []
+        labels = {**self.id._asdict(), "synthetic": self.synthetic}
+        name = f"{self.id}{' (synthetic)' * self.synthetic}"
+        return [wandb_logger(options, self.folder.path, name, labels, self.parsed.settings())]
+
+    def _record(self, **state: Any) -> None:
+        if self.trainer.is_global_zero:
+            hardware = {
+                "device": device_name(self.trainer.strategy.root_device),
+                "precision": self.trainer.precision,
+            }
+            write_yaml({**state, **hardware, "settings": self.parsed.settings()}, self.folder.record)
+
+
+def _listed(setting: Any) -> list[Any]:
+    """A Trainer option that may be one object, a list, a boolean or nothing, as a list of objects."""
+    if setting is None or isinstance(setting, bool):
+        return []
+    return list(setting) if isinstance(setting, list | tuple) else [setting]
