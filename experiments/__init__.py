@@ -1,0 +1,1 @@
+"""The shipped experiment files, installed as `medshift.experiments`."""

@@ -1,0 +1,3 @@
+from medshift.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,5 @@
+"""Tables and figures from saved results."""
+
+
+def write_report(*a, **k):
+    pass
