@@ -67,6 +67,11 @@ def _call(command: str, arguments: dict[str, Any]) -> int:
     return 0
 
 
+def _path(text: str) -> Path:
+    # Some shells leave the ~ in `make lococv DATA=~/scans` as it is.
+    return Path(text).expanduser()
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="medshift", description="How much does a model lose at a hospital it has never seen?"
@@ -83,10 +88,10 @@ def _parser() -> argparse.ArgumentParser:
     run = command("run", "Run a whole study, then write its report. Running it again resumes")
     for add in (run, command("prepare", "Check a study's data and fill its cache, on a CPU")):
         add("experiment", help="a YAML file, or a shipped name such as lococv")
-        add("--data", type=Path, metavar="PATH", help="a download or a manifest (default: a synthetic demo)")
-        add("--output", type=Path, metavar="DIR", help="the study's folder (default: runs/EXPERIMENT)")
-        add("--cache", type=Path, metavar="DIR", help="where preprocessed cases go (default: OUTPUT/cache)")
-        add("--splits", type=Path, metavar="FILE", help="your own splits, in place of generated ones")
+        add("--data", type=_path, metavar="PATH", help="a download or a manifest (default: a synthetic demo)")
+        add("--output", type=_path, metavar="DIR", help="the study's folder (default: runs/EXPERIMENT)")
+        add("--cache", type=_path, metavar="DIR", help="where preprocessed cases go (default: OUTPUT/cache)")
+        add("--splits", type=_path, metavar="FILE", help="your own splits, in place of generated ones")
         repeated(add, "--set", "assignments", "change a setting of the experiment", metavar="KEY=VALUE")
         repeated(add, "--arm", "arms", "only this arm")
     repeated(run, "--fold", "folds", "only this fold")
@@ -96,24 +101,24 @@ def _parser() -> argparse.ArgumentParser:
     run("--dry-run", action="store_true", help="list the runs, their sizes and the disk needed")
 
     add = command("report", "Write tables and figures from saved results. Several folders are compared")
-    add("folders", type=Path, nargs="+", metavar="DIR")
-    add("--output", type=Path, metavar="DIR", help="default: the study's folder, or one beside several")
+    add("folders", type=_path, nargs="+", metavar="DIR")
+    add("--output", type=_path, metavar="DIR", help="default: the study's folder, or one beside several")
     add("--no-test", dest="test", action="store_false", help="report validation cases only")
 
     add = command("manifest", "List a download's cases as a manifest, without decoding pixels")
     add("dataset", help="mama_mia")
-    add("root", type=Path, help="the download's folder")
-    add("--output", type=Path, required=True, metavar="FILE")
+    add("root", type=_path, help="the download's folder")
+    add("--output", type=_path, required=True, metavar="FILE")
     add("--late-phase", type=int, metavar="N", help="the late phase's index (default: each case's last)")
 
     add = command("check", "Open every file of a manifest and list all problems")
-    add("path", type=Path, metavar="MANIFEST")
-    add("--splits", type=Path, metavar="FILE", help="check a splits file too")
+    add("path", type=_path, metavar="MANIFEST")
+    add("--splits", type=_path, metavar="FILE", help="check a splits file too")
 
     add = command("split", "Write a protocol's splits for a manifest")
-    add("path", type=Path, metavar="MANIFEST")
+    add("path", type=_path, metavar="MANIFEST")
     add("--protocol", required=True, metavar="NAME", help="lococv or random")
-    add("--output", type=Path, required=True, metavar="FILE")
+    add("--output", type=_path, required=True, metavar="FILE")
     add("--by", metavar="COLUMN", help="the column to hold out or stratify by (default: center_id)")
     add("--seed", type=int, metavar="N", help="default: 0")
     add("--experiment", metavar="NAME", help="take merge_centers and the protocol's options from this one")
@@ -121,7 +126,7 @@ def _parser() -> argparse.ArgumentParser:
 
     add = command("phantom", "Write a synthetic download in a dataset's real layout")
     add("dataset", help="mama_mia")
-    add("folder", type=Path, metavar="DIR")
+    add("folder", type=_path, metavar="DIR")
     add("--seed", type=int, default=0, metavar="N", help="default: 0")
 
     for name, summary in _LIGHTNING_COMMANDS.items():
@@ -129,6 +134,6 @@ def _parser() -> argparse.ArgumentParser:
 
     # What `run` starts for each run. Having no help keeps it out of the list of commands.
     add = commands.add_parser("complete-run").add_argument
-    add("config", type=Path)
+    add("config", type=_path)
     add("--no-test", dest="test", action="store_false")
     return parser

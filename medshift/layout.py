@@ -9,6 +9,8 @@ from medshift.files import safe_name
 from medshift.yamlfiles import read_yaml
 
 FORMAT_VERSION = 1
+SUMMARY = "summary.csv"
+DIFFERENCES = "differences.csv"
 
 
 class RunId(NamedTuple):
@@ -65,6 +67,10 @@ class StudyFolder:
     @property
     def splits(self) -> Path:
         return self.path / "splits.csv"
+
+    @property
+    def results(self) -> list[Path]:
+        return [self.path / name for name in (cases_name("test"), cases_name("val"), SUMMARY, DIFFERENCES)]
 
     def run(self, run: RunId) -> RunFolder:
         return RunFolder(self.path.joinpath(*map(safe_name, run.parts)))

@@ -39,12 +39,12 @@ def read_table(path: Path, required: Sequence[str]) -> pd.DataFrame:
     raise InputError(f"{path} has no column {some(missing)}. Its header row must hold {some(required)}.")
 
 
-def write_table(table: pd.DataFrame, path: Path) -> None:
+def write_table(table: pd.DataFrame, path: Path, encoding: str = "utf-8") -> None:
     """Write CSV atomically. Undefined values are blank."""
     if path.suffix.lower() == ".xlsx":
         raise InputError(f"{path}: tables are written as CSV. Give a name that ends in .csv.")
     with atomic(path) as partial:
-        table.to_csv(partial, index=False, lineterminator="\n")
+        table.to_csv(partial, index=False, lineterminator="\n", encoding=encoding)
 
 
 def _readings(path: Path) -> Iterator[Iterator[list[str]]]:

@@ -1,5 +1,5 @@
-"""Tables and figures from saved results."""
+"""Tables, figures and one HTML page, from saved results alone."""
 
+from medshift.report.writer import write_report
 
-def write_report(*a, **k):
-    pass
+__all__ = ["write_report"]

@@ -81,6 +81,8 @@ def run_study(request: Request) -> list[RunId]:
         if request.prepare_only:
             return []
 
+        for table in study.results:  # rebuilt from the runs, so a deleted run leaves no rows behind
+            table.unlink(missing_ok=True)
         plan.write_tables(study)
         plan.write_description(study, checked.cohort, demo)
         for run in {*pending, *started}:
@@ -108,12 +110,7 @@ def _owning(study: StudyFolder) -> Iterator[None]:
     """Hold the folder against other commands, and refuse one whose files are not a study's."""
     lock = study.path / ".lock"
     if not (study.description.exists() or lock.exists()):
-        tables = [
-            study.manifest,
-            study.splits,
-            *study.path.glob("*cases.csv"),
-            *study.path.glob("summary.csv"),
-        ]
+        tables = [study.manifest, study.splits, *study.results]
         if taken := [path.name for path in tables if path.exists()]:
             raise InputError(
                 f"{study.path} holds {some(taken)}, which a study would replace. Give another --output."

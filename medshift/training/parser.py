@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from lightning.pytorch import Trainer
+from lightning.pytorch import Trainer, seed_everything
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from medshift.datamodules import CohortDataModule
@@ -66,6 +66,9 @@ class RunParser(LightningCLI):
             raise InputError(f"A setting is unknown or invalid. Correct or remove it. {error}") from None
         if self.config.get("data") is None or isinstance(self.config["seed_everything"], bool):
             raise InputError("The config needs a `data` section, and a number as `seed_everything`.")
+
+    def _set_seed(self) -> None:
+        seed_everything(self.config["seed_everything"], workers=True, verbose=False)
 
     def instantiate_classes(self) -> None:
         try:

@@ -1,0 +1,1 @@
+"""medshift beside MONAI, on the same work, with the answers checked equal."""

@@ -1,0 +1,23 @@
+"""Timing two implementations in turn."""
+
+import statistics
+import time
+from collections.abc import Callable
+
+
+def compare(
+    work: str, ours: Callable[[], object], monai: Callable[[], object], repeats: int
+) -> dict[str, str]:
+    """One row of the table. Both must have run once already, so that imports and compiling are left out."""
+    seconds: dict[str, list[float]] = {"medshift": [], "MONAI": []}
+    for _ in range(repeats):
+        for name, call in {"medshift": ours, "MONAI": monai}.items():
+            start = time.perf_counter()
+            call()
+            seconds[name].append(time.perf_counter() - start)
+    medians = {name: statistics.median(times) for name, times in seconds.items()}
+    cells = {
+        f"{name}, ms": f"{1e3 * medians[name]:.1f} ({1e3 * min(times):.1f} to {1e3 * max(times):.1f})"
+        for name, times in seconds.items()
+    }
+    return {"Work": work, **cells, "Ratio": f"{medians['MONAI'] / medians['medshift']:.1f}x"}

@@ -1,0 +1,173 @@
+"""Saved studies, regrouped into sections whose results can be compared."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from medshift.cohorts.manifest import POOLED, read_manifest
+from medshift.cohorts.splits import held_out_column, read_splits
+from medshift.layout import RunFolder, RunId, StudyFolder, cases_name
+from medshift.metrics.results import read_cases
+from medshift.metrics.summary import RUN_COLUMNS, paired_differences, summarise
+
+
+class Study:
+    def __init__(self, path: Path, name: str) -> None:
+        self.folder, self.name = StudyFolder(path), name
+        self.description = self.folder.describe()
+        self.experiment: dict[str, Any] = self.description["experiment"]
+        self.runs: list[RunId] = self.description["runs"]
+        self.manifest = read_manifest(self.folder.manifest)
+        self.splits = read_splits(self.folder.splits, self.manifest)
+        self.cases = {role: self._cases(role) for role in ("test", "val")}
+
+    def _cases(self, role: str) -> pd.DataFrame:
+        """The study's table, and the rows of any run that has finished since it was written."""
+        path = self.folder.path / cases_name(role)
+        tables = [read_cases(path)] if path.exists() else []
+        collected = runs_in(tables[0]) if tables else set()
+        paths = [self.folder.run(run).cases(role) for run in self.runs if run not in collected]
+        tables += [read_cases(path) for path in paths if path.exists()]
+        return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=RUN_COLUMNS)
+
+
+@dataclass
+class Section:
+    """One protocol on one cohort, with each arm's label mapped to its study and its name there."""
+
+    name: str
+    protocol: str
+    role: str
+    arms: dict[str, tuple[Study, str]]
+
+    @property
+    def study(self) -> Study:
+        return next(iter(self.arms.values()))[0]
+
+    @property
+    def studies(self) -> list[Study]:
+        return list(dict.fromkeys(study for study, _ in self.arms.values()))
+
+    @property
+    def synthetic(self) -> bool:
+        return self.study.description["synthetic"]
+
+    @property
+    def caveats(self) -> list[str]:
+        """What must be said wherever one of the section's results appears."""
+        said = {
+            "Synthetic data": self.synthetic,
+            "Validation cases, not test cases": self.role == "val",
+            "Unfinished study": bool(self.missing_runs),
+        }
+        return [caveat for caveat, applies in said.items() if applies]
+
+    @cached_property
+    def missing_runs(self) -> list[RunId]:
+        done = runs_in(self.saved_cases(self.role))
+        planned = [
+            run._replace(protocol=self.name, arm=label)
+            for label, (study, arm) in self.arms.items()
+            for run in study.runs
+            if (run.protocol, run.arm) == (self.protocol, arm)
+        ]
+        return [run for run in planned if run not in done]
+
+    @cached_property
+    def domain(self) -> str:
+        """The manifest column that results are shown by: the one held out, if there is one."""
+        columns = {
+            held_out_column(self.protocol, s.experiment["protocols"][self.protocol]) for s in self.studies
+        }
+        return (columns.pop() if len(columns) == 1 else None) or "center_id"
+
+    def saved_cases(self, role: str) -> pd.DataFrame:
+        tables = []
+        for label, (study, arm) in self.arms.items():
+            cases = study.cases[role]
+            rows = cases[(cases["protocol"] == self.protocol) & (cases["arm"] == arm)]
+            tables += [rows.assign(protocol=self.name, arm=label)] * bool(len(rows))
+        return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=RUN_COLUMNS)
+
+    @cached_property
+    def cases(self) -> pd.DataFrame:
+        """The reported cases, with `domain` in the place of `center_id`."""
+        cases = self.saved_cases(self.role)
+        if self.domain == "center_id":
+            return cases
+        return cases.assign(
+            center_id=cases["case_id"].map(self.study.manifest.set_index("case_id")[self.domain])
+        )
+
+    @cached_property
+    def summary(self) -> pd.DataFrame:
+        return summarise(self.cases)
+
+    @cached_property
+    def differences(self) -> pd.DataFrame:
+        return paired_differences(self.cases)
+
+    @property
+    def scored_arms(self) -> list[str]:
+        return list(self.cases["arm"].unique())
+
+    @property
+    def centers(self) -> list[str]:
+        return sorted(set(self.cases["center_id"]))
+
+    @property
+    def center_label(self) -> str:
+        noun = "center" if self.domain == "center_id" else self.domain
+        held_out = self.role == "test" and held_out_column(self.protocol, {})
+        return f"Held-out {noun}" if held_out else noun.capitalize()
+
+    def figures(self, arm: str, center: str, metric: str) -> dict[str, Any]:
+        """One row of the summary, pooled over folds. It is empty if the arm has no such cases."""
+        return self._pooled.get((arm, center, metric), {})
+
+    def run_folders(self, label: str) -> dict[RunId, RunFolder]:
+        study, arm = self.arms[label]
+        return {
+            run: study.folder.run(run)
+            for run in study.runs
+            if (run.protocol, run.arm) == (self.protocol, arm)
+        }
+
+    @cached_property
+    def _pooled(self) -> dict[tuple[str, str, str], dict[str, Any]]:
+        rows = self.summary[self.summary["fold"] == POOLED]
+        return rows.set_index(["arm", "center_id", "metric"]).to_dict("index")
+
+
+def runs_in(cases: pd.DataFrame) -> set[RunId]:
+    return {RunId(*run) for run in cases[RUN_COLUMNS].drop_duplicates().itertuples(index=False)}
+
+
+def load_studies(folders: Sequence[Path]) -> list[Study]:
+    """Each study under the shortest end of its path that tells it from the others."""
+    paths = list(dict.fromkeys(folder.resolve() for folder in folders))
+    depth = 1
+    while len({path.parts[-depth:] for path in paths}) < len(paths):
+        depth += 1
+    return [Study(path, "/".join(path.parts[-depth:])) for path in paths]
+
+
+def sections_of(studies: Sequence[Study], role: str) -> list[Section]:
+    """Studies of one cohort share a section for each protocol. A name gains its study's only in a clash."""
+    groups: dict[tuple[str, str], list[tuple[Study, str]]] = {}
+    for study in studies:
+        for protocol, arm in dict.fromkeys((run.protocol, run.arm) for run in study.runs):
+            groups.setdefault((protocol, study.description["cohort"]), []).append((study, arm))
+    protocols = Counter(protocol for protocol, _ in groups)
+    sections = []
+    for (protocol, _), members in groups.items():
+        arms = Counter(arm for _, arm in members)
+        labelled = {arm if arms[arm] == 1 else f"{study.name}: {arm}": (study, arm) for study, arm in members}
+        name = protocol if protocols[protocol] == 1 else f"{members[0][0].name}: {protocol}"
+        sections.append(Section(name, protocol, role, labelled))
+    return sections
