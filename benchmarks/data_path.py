@@ -60,6 +60,7 @@ def measure(folder: Path, geometry: str) -> Iterator[dict[str, str]]:
 
     persistent[0], load_patch()
     theirs = persistent[0][0]["image"]
-    start = np.rint(np.linalg.solve(data.volume(0).grid.affine, theirs.affine.numpy()[:, 3])[:3]).astype(int)
+    # Its cache drops the scan's affine, so what is left is the crop's offset in the padded volume.
+    start = theirs.affine.numpy()[:3, 3].astype(int) - np.subtract(PATCH, arrays[0].shape).clip(0) // 2
     np.testing.assert_allclose(read_patch(arrays, start, PATCH), theirs, atol=1e-3)
     yield compare(f"Load a 3x128^3 patch, {geometry}", load_patch, lambda: persistent[0], 30)

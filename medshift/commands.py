@@ -78,4 +78,5 @@ def write_splits(
 
 def _described(manifest: pd.DataFrame) -> str:
     centers = ", ".join(f"{name} {size}" for name, size in manifest.groupby("center_id").size().items())
-    return f"{counted(len(manifest), 'synthetic case' if manifests.is_synthetic(manifest) else 'case')} ({centers})"
+    noun = "synthetic case" if manifests.is_synthetic(manifest) else "case"
+    return f"{counted(len(manifest), noun)} ({centers})"

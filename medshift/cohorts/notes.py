@@ -16,7 +16,7 @@ def cohort_notes(manifest: pd.DataFrame, splits: pd.DataFrame, protocols: Protoc
     for protocol, options in protocols.items():
         roles = splits[splits["protocol"] == protocol]
         if unused := len(manifest) - roles["case_id"].nunique():
-            yield f"The {protocol} splits leave {counted(unused, 'case')} of {len(manifest)} out of every fold."
+            yield f"The {protocol} splits leave {counted(unused, 'case')} of {len(manifest)} unused."
         if by := held_out_column(protocol, options):
             yield from _held_out_notes(manifest, roles, by)
 
@@ -27,7 +27,7 @@ def _held_out_notes(manifest: pd.DataFrame, roles: pd.DataFrame, by: str) -> Ite
     held_out = set(cases[by][roles["case_id"][tested]])
     for domain, patients in cases.groupby(by)["patient_id"].nunique().items():
         if domain not in held_out:
-            yield f"{domain} ({counted(patients, 'patient')}) is never held out: it only trains and validates."
+            yield f"{domain} ({counted(patients, 'patient')}) only trains and validates: it is never tested."
     if "site" in cases:
         sites = roles["case_id"].map(cases["site"])
         for fold, in_fold in sites.groupby(roles["fold"]):

@@ -60,7 +60,8 @@ def lococv(
         size = min(available.values()) if balance else available[name]
         train, _ = _take(pools, _even_counts(pools, size))
         val, train = _take(train, _proportional_counts(train, min(_share_of(size, val_share), size - 1)))
-        test = {name: _shuffled(patients[name], seed)[:test_size]}
+        # From the far end: tuning on other folds' validation cases then sees as few of these as it can.
+        test = {name: _shuffled(patients[name], seed)[::-1][:test_size]}
         folds += [
             _assign(manifest, name, train=train, val=val),
             _assign(manifest[domains == name], name, test=test),

@@ -21,7 +21,8 @@ from medshift.layout import RunFolder
 from medshift.parallel import usable_cores
 
 if TYPE_CHECKING:
-    InputPath = OutputPath = Path | str
+    InputPath = Path | str
+    OutputPath = Path | str
 else:
     # jsonargparse's own types make a path in a config file relative to that file.
     InputPath = Path_fr | Path | str
@@ -80,6 +81,10 @@ class CohortDataModule(LightningDataModule):
 
     @property
     def num_classes(self) -> int:
+        raise NotImplementedError
+
+    def blank_batch(self) -> dict[str, Any]:
+        """A training batch of zeros, to try a model on."""
         raise NotImplementedError
 
     def missing_from_cache(self, rows: list[int]) -> dict[str, int]:

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
+import torch
 
 from medshift.cohorts.manifest import path_columns
 from medshift.datamodules.cohort import CohortDataModule
@@ -81,6 +82,16 @@ class VolumeDataModule(CohortDataModule):
                 cache=ArrayCache(Path(self.cache_dir)),
             )
         return self._volumes[row]
+
+    def blank_batch(self) -> dict[str, Any]:
+        first = torch.zeros(1, dtype=torch.long)
+        target = torch.zeros(1, 1, *self.patch, dtype=torch.uint8)
+        return {
+            "inputs": torch.zeros(1, *self.input_shape),
+            "target": target,
+            "domain": first,
+            "index": first,
+        }
 
     def missing_from_cache(self, rows: list[int]) -> dict[str, int]:
         self.check_files()

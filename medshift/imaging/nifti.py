@@ -7,7 +7,8 @@ from pathlib import Path
 
 import nibabel
 import numpy as np
-from isal import igzip, isal_zlib
+from isal import igzip
+from isal.igzip_lib import IsalError
 from nibabel.filebasedimages import ImageFileError
 from nibabel.spatialimages import HeaderDataError
 
@@ -15,19 +16,16 @@ from medshift.errors import InputError, some
 from medshift.files import atomic
 from medshift.imaging.grid import Grid
 
-_DAMAGE = (OSError, EOFError, ValueError, zlib.error, isal_zlib.error, HeaderDataError, ImageFileError)
+_METRES_AND_MICRONS = (1, 3)  # NIfTI's unit codes
+_DAMAGE = (OSError, EOFError, ValueError, zlib.error, IsalError, HeaderDataError, ImageFileError)
 
 
 def read_grid(path: Path) -> Grid:
     """The grid, from the header alone."""
     image = _open(path)
     header, affine = image.header, image.affine
-    if image.ndim < 3 or min(image.shape) < 1 or any(size != 1 for size in image.shape[3:]):
-        raise InputError(f"{path} has shape {image.shape}. Save one 3D volume in each file.")
-    if image.get_data_dtype().kind not in "iuf":
-        raise InputError(f"{path} holds colour or complex voxels. Save it with one number a voxel.")
-    if (unit := header.get_xyzt_units()[0]) not in ("mm", "unknown"):
-        raise InputError(f"{path} gives its spacing in {unit}s. Save it in millimetres.")
+    if header["xyzt_units"] % 8 in _METRES_AND_MICRONS:
+        raise InputError(f"{path} gives its spacing in metres or microns. Save it in millimetres.")
     # As in MONAI, an sform that contradicts the header's voxel sizes gives way to the qform.
     if header["qform_code"] and not np.allclose(Grid((), affine).spacing, header.get_zooms()[:3]):
         affine = image.get_qform()
@@ -77,6 +75,10 @@ def _open(path: Path) -> nibabel.Nifti1Image:
         image = nibabel.load(path)
     if not isinstance(image, nibabel.Nifti1Image):
         raise InputError(f"{path} is not a .nii or .nii.gz file. Convert it.")
+    if image.ndim < 3 or min(image.shape) < 1 or any(size != 1 for size in image.shape[3:]):
+        raise InputError(f"{path} has shape {image.shape}. Save one 3D volume in each file.")
+    if image.get_data_dtype().kind not in "iuf":
+        raise InputError(f"{path} holds colour or complex voxels. Save it with one number a voxel.")
     return image
 
 

@@ -88,5 +88,5 @@ def _blend(
 
 
 @numba.njit(inline="always")
-def _between(low: float, high: float, weight: np.float32) -> np.float32:
+def _between(low: np.number, high: np.number, weight: np.float32) -> np.float32:
     return np.float32(low) + weight * (np.float32(high) - np.float32(low))

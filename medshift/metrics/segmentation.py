@@ -98,5 +98,5 @@ def _boolean_pair(prediction: np.ndarray, reference: np.ndarray) -> tuple[np.nda
     return prediction, reference
 
 
-def _ratio(part: float, whole: float, empty: float = math.nan) -> float:
+def _ratio(part: np.integer, whole: np.integer, empty: float = math.nan) -> float:
     return float(part / whole) if whole else empty

@@ -108,6 +108,6 @@ class Segmentation(Task):
             clip(optimizer, gradient_clip_val)
 
     def _margin(self, window: torch.Tensor) -> torch.Tensor:
-        """Tumour's logit minus background's. Blending and resampling are linear, so its sign is the argmax."""
+        """Tumour's logit minus background's: its sign is the argmax, after blending and resampling too."""
         logits = self(window)
         return logits[:, 1:] - logits[:, :1]

@@ -72,8 +72,8 @@ def published(section: Section) -> Published:
 def departures(section: Section) -> str:
     """The caption's account of why our figures need not match the published ones."""
     return (
-        " Published rows are from 'Domain Shift in Breast DCE-MRI Tumor Segmentation: A Balanced LoCoCV Study "
-        "on the MAMA-MIA Dataset'. Where we differ: the splits are our own, with ISPY1 counted as ISPY2; the "
+        " Published rows are from 'Domain Shift in Breast DCE-MRI Tumor Segmentation: A Balanced LoCoCV "
+        "Study on the MAMA-MIA Dataset'. Where we differ: the splits are our own, with ISPY1 as ISPY2; the "
         "U-Net's widths and the late phase are our choice; training patches are random unless data.crop is "
         "center, where the paper takes a central crop; and masks are scored on each scan's original grid."
     ) + " The paper's pooled Dice does not match its own rows, which weight to 0.636 and 0.685." * (

@@ -51,8 +51,8 @@ def overlays(section: Section) -> Iterator[Plot]:
     figure.legend(handles, _OUTLINES, loc="outside lower center", ncols=2)
     improved = f" The most improved gains most over {arms[0]}." * (len(examples) == 4)
     caption = (
-        f"Cases are ranked by the Dice of {arms[-1]} with seed {seed}.{improved} Each picture is the acquired "
-        "slice with the most tumour, and Dice is that of the whole volume."
+        f"Cases are ranked by the Dice of {arms[-1]} with seed {seed}.{improved} Each picture is the "
+        "acquired slice with the most tumour, and Dice is that of the whole volume."
     )
     yield Plot("overlays", "Example cases", caption, figure)
 

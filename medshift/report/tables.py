@@ -159,7 +159,7 @@ def gap(unseen: Section, mixed: Section, measure: str) -> Iterator[Table]:
     if rows:
         caption = (
             f"Pooled {MEASURES[measure].label} [95% interval]. The two protocols train on different numbers "
-            "of cases and test different ones, so the gap is unpaired and is not due to the unseen center alone."
+            "of cases and test different ones, so the gap is unpaired and is not domain shift alone."
         )
         yield Table("gap", "Random split against held-out center", caption, pd.DataFrame(rows))
 

@@ -49,12 +49,10 @@ def launch(study: StudyFolder, epochs: Mapping[RunId, int], test: bool) -> list[
                     process.kill()
             done[run] = epochs[run]
             if process.returncode == BAD_INPUT_STATUS:
-                raise InputError(f"{run} stopped. The end of {folder.log}:\n{_tail(folder)}")
+                raise InputError(f"{run} stopped. {_tail(folder)}")
             if process.returncode:
                 failed.append(run)
-                logger.error(
-                    f"{name} failed with status {process.returncode}. The end of {folder.log}:\n{_tail(folder)}"
-                )
+                logger.error(f"{name} failed with status {process.returncode}. {_tail(folder)}")
                 continue
             elapsed, gained = time.monotonic() - began, sum(done.values()) - done_before
             left = elapsed * (sum(epochs.values()) - sum(done.values())) / gained if gained else 0
@@ -82,7 +80,8 @@ def _finished_epochs(folder: RunFolder) -> int:
 
 
 def _tail(folder: RunFolder) -> str:
-    return "\n".join(folder.log.read_text("utf-8", errors="replace").splitlines()[-_LOG_TAIL_LINES:])
+    lines = folder.log.read_text("utf-8", errors="replace").splitlines()[-_LOG_TAIL_LINES:]
+    return "\n".join([f"The end of {folder.log}:", *lines])
 
 
 def _clock(seconds: float) -> timedelta:

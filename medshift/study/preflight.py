@@ -32,7 +32,7 @@ class Preflight:
         for arm, parsed in self.arms.items():
             with _naming(arm):
                 parsed.datamodule.require_labels()
-                parsed.try_forward()
+                parsed.try_step()
                 self.missing |= parsed.datamodule.missing_from_cache(list(plan.manifest.index))
                 if (parsed.config.trainer.max_epochs or 0) < 1:
                     raise InputError("trainer.max_epochs must be set, to 1 or more.")

@@ -65,12 +65,12 @@ class Predictions(Callback):
 
     def on_test_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, *_: Any
-    ) -> None:  # type: ignore[override]
+    ) -> None:
         self.on_predict_batch_end(trainer, pl_module, outputs["predictions"], batch)
 
     def on_predict_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, *_: Any
-    ) -> None:  # type: ignore[override]
+    ) -> None:
         for row, prediction in zip(batch["index"].tolist(), outputs, strict=True):
             self.data.save_prediction(row, prediction, self.folder)
 

@@ -64,11 +64,14 @@ class RunParser(LightningCLI):
             self.config = parser.parse_object(args) if isinstance(args, dict) else parser.parse_args(args)
         except argparse.ArgumentError as error:
             raise InputError(f"A setting is unknown or invalid. Correct or remove it. {error}") from None
-        if self.config.get("data") is None or isinstance(self.config["seed_everything"], bool):
-            raise InputError("The config needs a `data` section, and a number as `seed_everything`.")
+        if self.config.get("data") is None:
+            raise InputError("The config has no `data` section. Add one, or use a run's config.yaml.")
 
     def _set_seed(self) -> None:
-        seed_everything(self.config["seed_everything"], workers=True, verbose=False)
+        seed = self.config["seed_everything"]
+        if isinstance(seed, bool) or not 0 <= seed < 2**32:
+            raise InputError(f"{seed} cannot be a seed. Give seeds from 0 to 2^32 - 1.")
+        seed_everything(seed, workers=True, verbose=False)
 
     def instantiate_classes(self) -> None:
         try:
@@ -101,16 +104,16 @@ class RunParser(LightningCLI):
         flat = {key: value for key, value in _flatten(self.resolved(), "") if key not in _INCIDENTAL}
         return {**flat, **{f"cohort.{name}": value for name, value in self.datamodule.fingerprints.items()}}
 
-    def try_forward(self) -> None:
-        """Refuse a network that cannot take the data's inputs, before any time is spent."""
-        shape = self.datamodule.input_shape
+    def try_step(self) -> None:
+        """Refuse a network or loss that cannot take the data's batches, before any time is spent."""
+        batch = self.datamodule.blank_batch()
         try:
             with torch.inference_mode():
-                self.model.eval()(torch.zeros(1, *shape))
-        except (RuntimeError, ValueError) as error:
+                self.model.eval().training_loss(batch)
+        except (AssertionError, AttributeError, RuntimeError, TypeError, ValueError) as error:
             raise InputError(
-                f"The network cannot take inputs of shape {shape}. A U-Net needs each side to be a multiple "
-                f"of the product of its strides, and larger than it. {error}"
+                f"The network and loss cannot take inputs of shape {self.datamodule.input_shape}. A U-Net "
+                f"needs each side to be a multiple of the product of its strides, and larger. {error}"
             ) from None
 
 

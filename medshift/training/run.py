@@ -107,7 +107,7 @@ class Run:
             self.model.load_state_dict(torch.load(checkpoint, "cpu", weights_only=True)["state_dict"])
         except (RuntimeError, KeyError, EOFError, OSError, pickle.UnpicklingError) as error:
             raise InputError(
-                f"{checkpoint} is damaged, or does not fit this model. Use the config that trained it. {error}"
+                f"{checkpoint} is damaged or does not fit this model. Use its own config. {error}"
             ) from None
 
     def _wandb(self) -> list[Logger]:
