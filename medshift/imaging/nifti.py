@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import nibabel
 import numpy as np
@@ -17,7 +18,7 @@ from medshift.files import atomic
 from medshift.imaging.grid import Grid
 
 _METRES_AND_MICRONS = (1, 3)  # NIfTI's unit codes
-_DAMAGE = (OSError, EOFError, ValueError, zlib.error, IsalError, HeaderDataError, ImageFileError)
+_DAMAGE: Any = (OSError, EOFError, ValueError, zlib.error, IsalError, HeaderDataError, ImageFileError)
 
 
 def read_grid(path: Path) -> Grid:
