@@ -10,8 +10,8 @@ PACKAGE = Path(__file__).parents[1] / "medshift"
 # A part may import only those before it.
 ORDER = [
     *("errors", "files", "console", "options", "parallel", "tables", "yamlfiles", "layout"),
-    *("phantoms", "cohorts", "imaging", "metrics", "datamodules", "models", "training", "report", "study"),
-    *("commands", "cli", "__main__", "__init__"),
+    *("phantoms", "cohorts", "imaging", "topology", "metrics", "datamodules", "networks", "models"),
+    *("training", "report", "study", "commands", "cli", "__main__", "__init__"),
 ]
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 from pydantic import Field
 
+from medshift.cohorts.folders import entries
 from medshift.errors import InputError, counted, refuse, some
 from medshift.tables import read_table
 
@@ -25,10 +26,10 @@ def read_mama_mia(root: Path, late_phase: int | None = Field(None, ge=2)) -> pd.
         late_phase: The index of the late phase, counting pre-contrast as 0. By default, each case's last.
     """
     root = _download_folder(root)
-    entries = _entries(root)
-    folders = {name.upper(): path for name, path in _entries(entries["images"]).items() if path.is_dir()}
+    top = entries(root)
+    folders = {name.upper(): path for name, path in entries(top["images"]).items() if path.is_dir()}
     refuse(
-        entries["images"],
+        top["images"],
         [
             f"{path.name} is not a MAMA-MIA case such as DUKE_001. Move it out, or write your own manifest."
             for case_id, path in folders.items()
@@ -36,10 +37,10 @@ def read_mama_mia(root: Path, late_phase: int | None = Field(None, ge=2)) -> pd.
         ],
     )
     # `automatic` holds masks with the same names that are not ground truth, so it is never searched.
-    segmentations = entries.get("segmentations", root / "segmentations")
-    mask_folder = _entries(segmentations).get("expert", segmentations)
+    segmentations = top.get("segmentations", root / "segmentations")
+    mask_folder = entries(segmentations).get("expert", segmentations)
     masks = {stem.upper(): path for stem, path in _volumes(mask_folder).items()}
-    workbook = _workbook(entries.get("clinical_and_imaging_info.xlsx"))
+    workbook = _workbook(top.get("clinical_and_imaging_info.xlsx"))
     if absent := sorted({*workbook.index, *filter(CASE_ID.fullmatch, masks)} - set(folders)):
         logger.warning(f"Not in this download, so left out ({counted(len(absent), 'case')}): {some(absent)}.")
 
@@ -58,15 +59,15 @@ def read_mama_mia(root: Path, late_phase: int | None = Field(None, ge=2)) -> pd.
         for case_id, folder in folders.items()
     ]
     if not rows:
-        raise InputError(f"{entries['images']} holds no case folders. Expected images/DUKE_001/ and so on.")
+        raise InputError(f"{top['images']} holds no case folders. Expected images/DUKE_001/ and so on.")
     return pd.DataFrame(rows).join(workbook.filter(_METADATA), on="case_id").fillna("")
 
 
 def _download_folder(root: Path) -> Path:
     root = root.resolve()
-    if "images" in _entries(root):
+    if "images" in entries(root):
         return root
-    nested = [path for path in _entries(root).values() if "images" in _entries(path)]
+    nested = [path for path in entries(root).values() if "images" in entries(path)]
     if len(nested) != 1:
         raise InputError(
             f"{root} is not a MAMA-MIA download. Give the folder that holds images/ and segmentations/, "
@@ -75,17 +76,8 @@ def _download_folder(root: Path) -> Path:
     return nested[0]
 
 
-def _entries(folder: Path) -> dict[str, Path]:
-    """A folder's visible entries by lower-case name: copies of the dataset differ in letter case."""
-    entries: dict[str, Path] = {}
-    for path in sorted(folder.iterdir()) if folder.is_dir() else []:
-        if not path.name.startswith((".", "__")) and entries.setdefault(path.name.lower(), path) != path:
-            raise InputError(f"{path} and {entries[path.name.lower()].name} are the same name. Keep one.")
-    return entries
-
-
 def _volumes(folder: Path) -> dict[str, Path]:
-    names = {name.removesuffix(".gz"): path for name, path in _entries(folder).items()}
+    names = {name.removesuffix(".gz"): path for name, path in entries(folder).items()}
     return {name.removesuffix(".nii"): path for name, path in names.items() if name.endswith(".nii")}
 
 

@@ -1,0 +1,1 @@
+"""Persistence vectors of images."""
