@@ -36,7 +36,7 @@ def betti_curves(channel: np.ndarray) -> np.ndarray:
     # A frame that never enters spares the loops any test for the border.
     framed = np.full(np.add(channel.shape, 2), LEVELS, np.int16)
     framed[1:-1, 1:-1] = channel
-    levels, width = framed.ravel(), framed.shape[1]
+    levels, width = framed.ravel(), channel.shape[1] + 2
     masks = np.full(framed.shape, _INERT, np.uint8)
     _mark_earlier_neighbours(framed, masks)
     parents = np.empty(levels.size, np.min_scalar_type(max(levels.size, 2**16)))  # 32 bits, if they suffice
@@ -54,7 +54,7 @@ def _contact_tables() -> tuple[np.ndarray, np.ndarray]:
         covered[1::2] |= earlier[::2] | np.roll(earlier[::2], -1)  # a side brings both its corners
         starts = np.flatnonzero(covered & ~np.roll(covered, 1))
         arcs[mask] = len(starts)
-        for arc, start in enumerate(starts if len(starts) else [0]):
+        for arc, start in enumerate(starts.tolist() or [0]):  # a closed ring has no start
             contacts[mask, arc] = _RING[start if earlier[start] else (start + 1) % 8]
     return arcs, contacts
 
