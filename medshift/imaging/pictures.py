@@ -7,13 +7,17 @@ import cv2
 import numpy as np
 import pydicom
 from PIL import Image
+from pydicom.encaps import generate_frames
 from pydicom.misc import is_dicom
 from pydicom.pixels import pixel_array
+from pydicom.uid import JPEG2000, JPEG2000Lossless
 
 from medshift.errors import InputError
 from medshift.imaging.display import displayed, padding_range
 
 WHITE = 2**16 - 1
+# OpenCV would warn, for every JPEG 2000 image, that DICOM's streams name no colour space.
+cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_ERROR)
 
 
 @dataclass(frozen=True)
@@ -21,7 +25,7 @@ class Picture:
     """Stored values, and a table that shows them: `table[codes]` is the brightness of `pixels`.
 
     Brightness is uint16, from 0 at the picture's darkest value to `WHITE` at its brightest, so it does
-    not depend on how many bits the file spends. For unsigned pixels, `codes` is the same memory.
+    not depend on how many bits the file spends. Up to 16 bits, `codes` is `pixels` seen as unsigned.
     """
 
     pixels: np.ndarray
@@ -51,7 +55,17 @@ def _read_dicom(path: Path) -> tuple[np.ndarray, pydicom.Dataset]:
     _require_one_frame(int(header.get("NumberOfFrames") or 1))
     if header.PhotometricInterpretation not in ("MONOCHROME1", "MONOCHROME2"):
         raise ValueError(f"it is in colour ({header.PhotometricInterpretation})")
-    return pixel_array(header, index=0), header
+    return _decode(header), header
+
+
+def _decode(header: pydicom.Dataset) -> np.ndarray:
+    """OpenCV takes the JPEG 2000 that it can: pydicom's decoders all hold the GIL, so threads would queue."""
+    if header.file_meta.TransferSyntaxUID in (JPEG2000, JPEG2000Lossless) and not header.PixelRepresentation:
+        stream = np.frombuffer(next(generate_frames(header.PixelData, number_of_frames=1)), np.uint8)
+        pixels = cv2.imdecode(stream, cv2.IMREAD_UNCHANGED)
+        if pixels is not None and pixels.shape == (header.Rows, header.Columns):
+            return pixels
+    return pixel_array(header, view_only=True)
 
 
 def _read_with_pillow(path: Path) -> np.ndarray:
@@ -73,6 +87,7 @@ def _require_one_frame(frames: int) -> None:
 
 def _picture(pixels: np.ndarray, header: pydicom.Dataset | None) -> Picture:
     pixels = pixels.astype(pixels.dtype.newbyteorder("="), copy=False)
+    _require_one_frame(len(pixels) if pixels.ndim > 2 else 1)
     lowest, highest = pixels.min(), pixels.max()
     if not np.isfinite([lowest, highest]).all():
         raise ValueError("some pixels are not finite")
