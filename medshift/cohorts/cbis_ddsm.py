@@ -1,5 +1,6 @@
 """The CBIS-DDSM download, from TCIA or Kaggle, as one row a breast."""
 
+import logging
 import re
 from collections import defaultdict
 from pathlib import Path
@@ -21,6 +22,8 @@ from medshift.cohorts.breasts import (
 from medshift.errors import InputError, refuse, some
 from medshift.tables import read_table
 
+logger = logging.getLogger(__name__)
+
 _TABLE = re.compile(r"((?:mass|calc)_case_description_(?:train|test)_set)\.csv")
 # Crops and masks are in folders whose names go on with _1, _2 and so on.
 _SUBJECT = re.compile(r"((?:mass|calc)-(?:training|test)_p_\d+_(?:left|right)_(?:cc|mlo))")
@@ -28,8 +31,8 @@ _SERIES = re.compile(r"(\d+(?:\.\d+){2,})")
 CBIS_SIGNS = (_TABLE, _SUBJECT)
 # Mass comes first, so that a film in both the mass and the calcification tables is taken from it.
 _PARTS = {
-    f"{kind}_case_description_{split}_set": (kind, split)
-    for kind in ("mass", "calc")
+    f"{kind[:4]}_case_description_{split}_set": (kind, split)
+    for kind in ("mass", "calcification")
     for split in ("train", "test")
 }
 _CODES = {
@@ -47,7 +50,12 @@ def read_cbis_ddsm(root: Path) -> pd.DataFrame:
     """
     listing = survey(root)
     findings = _findings(root, named(listing, _TABLE))
-    folders = named(listing, _SUBJECT) | named(listing, _SERIES)
+    subjects = named(listing, _SUBJECT)
+    if unlisted := sorted(set(subjects) - set(findings["subject"].str.lower())):
+        logger.warning(
+            f"In no CBIS-DDSM table, so not used: {some(subjects[name].name for name in unlisted)}."
+        )
+    folders = subjects | named(listing, _SERIES)
     tested = set(findings["patient_id"][findings["split"] == "test"])
     breasts = defaultdict(list)
     for finding in findings.itertuples():
@@ -77,6 +85,8 @@ def _findings(root: Path, tables: dict[str, Path]) -> pd.DataFrame:
     parts = []
     for name, (kind, split) in _PARTS.items():
         table = read_table(tables[name], ["patient_id", *_CODES, "breast_density", "image_file_path"])
+        if table.empty:
+            raise InputError(f"{tables[name]} has no rows. Download it again.")
         steps = table["image_file_path"].str.split(r"[/\\]")
         table = table.assign(patient_id=table["patient_id"].str.upper())
         refuse(
@@ -88,12 +98,8 @@ def _findings(root: Path, tables: dict[str, Path]) -> pd.DataFrame:
                 if len(path) != 4 or f"_{patient}_" not in path[0].upper()
             ],
         )
-        if not table.empty:
-            columns = {"subject": steps.str[0], "series": steps.str[2], "split": split}
-            columns["kind"] = "mass" if kind == "mass" else "calcification"
-            parts.append(decoded(table, tables[name], _CODES).assign(**columns))
-    if not parts:
-        raise InputError(f"{some(tables.values())} have no rows. Download them again.")
+        table = decoded(table, tables[name], _CODES)
+        parts.append(table.assign(subject=steps.str[0], series=steps.str[2], split=split, kind=kind))
     return pd.concat(parts)
 
 

@@ -82,7 +82,13 @@ def _table(root: Path, tables: dict[str, Path]) -> pd.DataFrame:
         )
     (path,) = tables.values()
     table = decoded(read_table(path, ["file_name", "acquisition_date", "acr", *_CODES]), path, _CODES)
-    refuse(path, repeated_rows(table, ["file_name"]))
+    # A mistyped date would part a breast's two views.
+    dates = table["acquisition_date"]
+    misdated = [
+        f"row {row}: acquisition_date is {date!r}. Write it as six digits, such as 201001."
+        for row, date in dates[~dates.str.fullmatch("[0-9]{6}")].items()
+    ]
+    refuse(path, repeated_rows(table, ["file_name"]) + misdated)
     return table
 
 

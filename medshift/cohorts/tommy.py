@@ -25,7 +25,9 @@ from medshift.tables import read_table
 _TABLE = re.compile(r"(tommy)\.(?:csv|xlsx)")
 TOMMY_SIGNS = (_TABLE,)
 _COLUMNS = ["patient_id", "side", "cc_path", "mlo_path", "label"]
-_CODES = {"side": SIDES, "label": {**LABELS, "0": "benign", "1": "malignant", "": ""}}
+# pandas writes 0.0 and 1.0 in a column that has blanks.
+_NUMBERS = {"0": "benign", "1": "malignant", "0.0": "benign", "1.0": "malignant"}
+_CODES = {"side": SIDES, "label": {**LABELS, **_NUMBERS, "": ""}}
 _HALVES = {"TOMMY1": 2406, "TOMMY2": 2502}
 
 

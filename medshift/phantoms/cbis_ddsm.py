@@ -79,10 +79,8 @@ def _write_tables(folder: Path, generator: np.random.Generator, size: int, xor: 
             tables[f"{kind.lower()}_case_description_{name}_set.csv"].append(row)
             everything += series
     folder.mkdir(parents=True, exist_ok=True)
-    for kind in ("mass", "calc"):
-        columns = list(tables[f"{kind}_case_description_train_set.csv"][0])
-        for name in (f"{kind}_case_description_train_set.csv", f"{kind}_case_description_test_set.csv"):
-            pd.DataFrame(tables[name], columns=columns).to_csv(folder / name, index=False)
+    for name, rows in tables.items():
+        pd.DataFrame(rows).to_csv(folder / name, index=False)
     return everything
 
 

@@ -22,15 +22,12 @@ def write_dicom(
     """Store a picture that runs from 0 (black) to 1 (white). `tags` are DICOM keywords."""
     stored = np.rint((1 - picture if monochrome1 else picture) * (2**bits - 1))
     dataset = Dataset()
-    dataset.update(
-        {
-            "SOPClassUID": DigitalMammographyXRayImageStorageForPresentation,
-            "SOPInstanceUID": new_uid(generator),
-            "Modality": "MG",
-            "ImageComments": "synthetic (medshift phantom)",
-            **tags,
-        }
-    )
+    dataset.SOPClassUID = DigitalMammographyXRayImageStorageForPresentation
+    dataset.SOPInstanceUID = new_uid(generator)
+    dataset.Modality = "MG"
+    dataset.ImageComments = "synthetic (medshift phantom)"
+    for keyword, value in tags.items():
+        setattr(dataset, keyword, value)
     dataset.set_pixel_data(
         stored.astype(np.uint8 if bits == 8 else np.uint16, order="C"),
         "MONOCHROME1" if monochrome1 else "MONOCHROME2",
