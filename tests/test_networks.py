@@ -87,6 +87,11 @@ def test_each_family_gives_a_map_that_uses_every_parameter(name, shape, has_stag
         assert torch.equal(staged, features)
 
 
+def test_only_a_narrow_strided_shortcut_forgoes_channels_last():
+    assert Backbone(TINY, "random", SIZE).layout == torch.channels_last
+    assert Backbone("mobileone_s0", "random", SIZE).layout == torch.contiguous_format
+
+
 def test_a_resnets_stages_are_its_layers():
     stages = find_stages(Backbone(TINY, "random", SIZE))
     assert [stage.layers[-1] for stage in stages] == ["layer1.0", "layer2.0", "layer3.0", "layer4.0"]
@@ -146,6 +151,7 @@ def test_what_cannot_be_built_is_named(tmp_path):
         (TINY, str(tmp_path / "tensor.pth"), SIZE, r"tensor\.pth cannot be read"),
         ("resnet19", "random", SIZE, "no model named 'resnet19'"),
         ("resnet18.unknown", "random", SIZE, "no model named"),
+        ("pit_ti_224", "random", SIZE, "no single feature map"),
         ("test_vit", "random", (8, 8), "cannot take images of 8x8"),
     ]:
         with pytest.raises(InputError, match=message):

@@ -35,7 +35,9 @@ class Backbone(nn.Module):
         require({"input_size must be positive": min(input_size) > 0})
         self.name, self.input_size = name, input_size
         try:
-            self.model = build_model(name, weights, input_size).to(memory_format=torch.channels_last)
+            self.model = build_model(name, weights, input_size)
+            self.layout = _fastest_layout(self.model)
+            self.model.to(memory_format=self.layout)
             for statistic in ("mean", "std"):
                 values = torch.tensor(self.model.pretrained_cfg[statistic], dtype=torch.float32)
                 self.register_buffer(statistic, values.view(-1, 1, 1), persistent=False)
@@ -53,20 +55,31 @@ class Backbone(nn.Module):
 
     def normalise(self, images: torch.Tensor) -> torch.Tensor:
         """Broadcasting repeats grey to RGB."""
-        return ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
+        return ((images - self.mean) / self.std).contiguous(memory_format=self.layout)
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         features = self.model.forward_features(self.normalise(images))
-        if not isinstance(features, torch.Tensor) or features.ndim not in (3, 4):
+        axes = features.ndim if isinstance(features, torch.Tensor) else 0
+        if axes == 4:
+            is_channels_last = getattr(self.model, "output_fmt", None) == "NHWC"
+            return features.permute(0, 3, 1, 2) if is_channels_last else features
+        has_class_token = getattr(self.model, "cls_token", None) is not None
+        prefix = getattr(self.model, "num_prefix_tokens", int(has_class_token))
+        if axes != 3 or features.shape[1] <= prefix:
             raise InputError(f"The backbone {self.name} gives no single feature map. Choose another.")
-        if features.ndim == 3:
-            has_class_token = getattr(self.model, "cls_token", None) is not None
-            patches = features[:, getattr(self.model, "num_prefix_tokens", int(has_class_token)) :]
-            rows = _grid_rows(patches.shape[1], images.shape[2] / images.shape[3])
-            return patches.unflatten(1, (rows, -1)).permute(0, 3, 1, 2)
-        if getattr(self.model, "output_fmt", None) == "NHWC":
-            return features.permute(0, 3, 1, 2)
-        return features
+        rows = _grid_rows(features.shape[1] - prefix, images.shape[2] / images.shape[3])
+        return features[:, prefix:].unflatten(1, (rows, -1)).permute(0, 3, 1, 2)
+
+
+def _fastest_layout(model: nn.Module) -> torch.memory_format:
+    # With channels last, torch 2.14 on a CPU crashes in the backward pass of a strided 1x1 convolution of
+    # under 16 channels, such as RepVGG's first.
+    crashes = any(
+        layer.kernel_size == (1, 1) and layer.stride != (1, 1) and layer.in_channels < 16
+        for layer in model.modules()
+        if isinstance(layer, nn.Conv2d)
+    )
+    return torch.contiguous_format if crashes else torch.channels_last
 
 
 def _grid_rows(tokens: int, aspect: float) -> int:

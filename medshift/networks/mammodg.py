@@ -1,6 +1,7 @@
 """The MammoDG-style network: after Yang et al. 2023 (arXiv:2308.01057), but not checked against it."""
 
 import copy
+from typing import cast
 
 import torch
 from torch import nn
@@ -122,12 +123,13 @@ class MammoDG(nn.Module):
 
     def feature_maps(self, inputs: torch.Tensor) -> list[torch.Tensor]:
         """The last feature map of each view's stream, after any enhancement."""
-        views = list(zip(self.streams.children(), inputs.split(1, dim=1), strict=True))
+        streams = cast(list[Backbone], self.streams)
+        views = list(zip(streams, inputs.split(1, dim=1), strict=True))
         if not self.stages:
             return [stream(view) for stream, view in views]
         maps = [stream.normalise(view) for stream, view in views]
         for stage, enhance in zip(self.stages, [*self.enhancements, None], strict=True):
-            maps = [stage.run(stream, features) for stream, features in zip(self.streams, maps, strict=True)]
+            maps = [stage.run(stream, features) for stream, features in zip(streams, maps, strict=True)]
             if enhance is not None:
                 maps = enhance(*maps)
         return maps
@@ -147,6 +149,7 @@ def _transformer_layer(width: int, heads: int) -> nn.Module:
     from timm.models.vision_transformer import Block
 
     layer = Block(width, heads)
-    for parameter in (*layer.attn.proj.parameters(), *layer.mlp.fc2.parameters()):
-        nn.init.zeros_(parameter)
+    for name, parameter in layer.named_parameters():
+        if name.startswith(("attn.proj.", "mlp.fc2.")):
+            nn.init.zeros_(parameter)
     return layer

@@ -11,7 +11,7 @@ State = dict[str, torch.Tensor]
 
 
 def build_model(name: str, weights: str, input_size: tuple[int, int]) -> Any:
-    """The timm model `name` without its classifier. `weights` is "imagenet", "random" or a file's path."""
+    """The timm model `name`. `weights` is "imagenet", "random" or a file's path."""
     import timm  # takes seconds, which a run without a backbone should not pay
 
     config = _published_config(name)
@@ -27,24 +27,28 @@ def build_model(name: str, weights: str, input_size: tuple[int, int]) -> Any:
     state = _published_weights(name, config) if weights == "imagenet" else _local_weights(weights)
     try:
         if is_vgg:
-            model = timm.create_model(name, **options)
+            model: Any = timm.create_model(name, **options)
             layers = {key: value for key, value in state.items() if key.startswith("features.")}
             torch.nn.ModuleDict({"features": model.features}).load_state_dict(layers)
             return model
-        classifiers = [config.classifier] if isinstance(config.classifier, str) else config.classifier or []
-        prefixes = tuple(f"{classifier}." for classifier in classifiers)
-        state = {key: value for key, value in state.items() if not key.startswith(prefixes)}
         # timm resizes position embeddings as it loads. It lets missing layers pass unless the class counts
-        # agree, and turns to the hub if the state is empty: hence the other keys.
-        source = {"state_dict": state, "num_classes": 0, "label_offset": 0, "hf_hub_id": None, "url": None}
+        # agree, and downloads if the state is empty: hence the other keys.
+        classes = options["num_classes"] = _class_count(state, config.classifier)
+        source = {"state_dict": state, "num_classes": classes, "label_offset": 0, "hf_hub_id": "", "url": ""}
         model = timm.create_model(name, pretrained=True, pretrained_cfg_overlay=source, **options)
     except (RuntimeError, KeyError, ValueError) as error:
         raise InputError(
-            f"The weights {weights} do not fit the backbone {name} ({_brief(error)}). "
-            "Set model.network.backbone to the timm model that they were saved from."
+            f"The weights {weights} do not fit the backbone {name} at {input_size[0]}x{input_size[1]} "
+            f"({_brief(error)}). Set model.network.backbone to the timm model that they were saved from. "
+            "A few models load only at the size of their pretraining."
         ) from error
     del model.pretrained_cfg["state_dict"]
     return model
+
+
+def _class_count(state: State, classifier: str | tuple[str, ...] | None) -> int:
+    layer = classifier[0] if isinstance(classifier, tuple) else classifier
+    return len(state.get(f"{layer}.weight", ()))
 
 
 def _published_config(name: str) -> Any:
