@@ -1,8 +1,11 @@
 """A slide of any size as bands of rows, decoded once from top to bottom within a memory budget."""
 
+import ctypes
+import sys
 import threading
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import pyvips
@@ -34,6 +37,7 @@ class MemoryBudget:
             self._changed.wait_for(lambda: self._free >= amount)
             self._free -= amount
         try:
+            _release_freed_memory()
             yield
         finally:
             with self._changed:
@@ -63,6 +67,14 @@ def read_bands(path: str, rows: int, budget: MemoryBudget) -> Generator[np.ndarr
         ) from None
 
 
+_SHARED_BUDGET = MemoryBudget()
+
+
+def read_overview(path: Path) -> np.ndarray:
+    """A sparse grid of the slide's pixels, for which all of it is decoded."""
+    return np.stack([band[0, ::_STRIP_ROWS].copy() for band in read_bands(str(path), 256, _SHARED_BUDGET)])
+
+
 def _bytes_needed(path: str, slide: pyvips.Image, rows: int, budget: MemoryBudget) -> int:
     if slide.format not in ("uchar", "ushort"):
         raise InputError(f"{path} has {slide.format} pixels. Export it with 8 or 16 bits a channel.")
@@ -78,3 +90,9 @@ def _as_rgb(slide: pyvips.Image) -> pyvips.Image:
     if slide.interpretation != "srgb":
         slide = slide.colourspace("srgb")
     return slide[:4].flatten(background=255) if slide.bands > 3 else slide
+
+
+def _release_freed_memory() -> None:
+    """glibc keeps what a thread frees for that thread, so each idle one would hold a slide's worth."""
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+        libc.malloc_trim(0)
