@@ -13,8 +13,9 @@ export DATA RUNS
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 folder = "$$RUNS/$(1)$(if $(DATA),,-demo)"
+study = $(BIN)/medshift run $(1) $(if $(DATA),--data "$$DATA") --output $(call folder,$(1)) --cache "$$RUNS/cache" $(ARGS)
 
-.PHONY: help install lococv random paper test lint bench
+.PHONY: help install lococv random paper mammography histology test lint bench
 .NOTPARALLEL:
 
 help: ## List these targets
@@ -30,7 +31,13 @@ $(INSTALLED): pyproject.toml constraints.txt
 	@touch $@
 
 lococv random: $(INSTALLED) ## The MRI study with each center held out, or on a random split
-	$(BIN)/medshift run $@ $(if $(DATA),--data "$$DATA") --output $(call folder,$@) --cache "$$RUNS/cache" $(ARGS)
+	$(call study,$@)
+
+mammography: $(INSTALLED) ## Three mammography models, on seen and unseen domains
+	$(call study,$@)
+
+histology: $(INSTALLED) ## Topology, a CNN and their fusion, on BreakHis
+	$(call study,breakhis)
 
 paper: lococv random ## Both MRI studies, in one report
 ifeq ($(filter --dry-run,$(ARGS)),)

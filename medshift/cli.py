@@ -1,6 +1,7 @@
 """The `medshift` command: arguments to calls. Each command imports only what it needs."""
 
 import argparse
+import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,6 +15,7 @@ _LIGHTNING_COMMANDS = {
     "test": "Score a run's best checkpoint on its test cases",
     "predict": "Save a run's predictions for its test cases",
 }
+_DATASETS = "mama_mia, cbis_ddsm, cmmd, inbreast, tommy, mammography (any of those four), breakhis, ubc_ocean"
 _INTERRUPTED_STATUS = 130
 
 
@@ -32,7 +34,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (InputError, OSError, FloatingPointError) as error:
         print(f"medshift: {error}", file=sys.stderr)
         return 1 if isinstance(error, FloatingPointError) else BAD_INPUT_STATUS
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, SystemExit) as stop:
+        # Lightning turns Ctrl-C into status 1, and SIGTERM into a SystemExit of its own with status 0.
+        if type(stop) is SystemExit and not isinstance(stop.__context__, KeyboardInterrupt):
+            raise
         print("medshift: interrupted. The same command goes on from here.", file=sys.stderr)
         return _INTERRUPTED_STATUS
 
@@ -42,6 +47,7 @@ def _call(command: str, arguments: dict[str, Any]) -> int:
         case "run" | "prepare":
             from medshift.study.runner import Request, run_study
 
+            signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the current run stops too
             return 1 if run_study(Request(**arguments, prepare_only=command == "prepare")) else 0
         case "manifest" | "check" | "split":
             from medshift.commands import check_cohort, write_manifest, write_splits
@@ -106,10 +112,11 @@ def _parser() -> argparse.ArgumentParser:
     add("--no-test", dest="test", action="store_false", help="report validation cases only")
 
     add = command("manifest", "List a download's cases as a manifest, without decoding pixels")
-    add("dataset", help="mama_mia")
+    add("dataset", help=_DATASETS)
     add("root", type=_path, help="the download's folder")
     add("--output", type=_path, required=True, metavar="FILE")
     add("--late-phase", type=int, metavar="N", help="the late phase's index (default: each case's last)")
+    repeated(add, "--set", "assignments", "set one of the reader's options", metavar="OPTION=VALUE")
 
     add = command("check", "Open every file of a manifest and list all problems")
     add("path", type=_path, metavar="MANIFEST")
@@ -117,15 +124,21 @@ def _parser() -> argparse.ArgumentParser:
 
     add = command("split", "Write a protocol's splits for a manifest")
     add("path", type=_path, metavar="MANIFEST")
-    add("--protocol", required=True, metavar="NAME", help="lococv or random")
+    add(
+        "--protocol",
+        required=True,
+        metavar="NAME",
+        help="lococv, random, seen_unseen, kfold, or the leaky by_image and kfold_by_image",
+    )
     add("--output", type=_path, required=True, metavar="FILE")
     add("--by", metavar="COLUMN", help="the column to hold out or stratify by (default: center_id)")
     add("--seed", type=int, metavar="N", help="default: 0")
     add("--experiment", metavar="NAME", help="take merge_centers and the protocol's options from this one")
+    add("--cache", type=_path, metavar="DIR", help="a study's cache, which saves decoding the images again")
     repeated(add, "--set", "assignments", "set one of the protocol's options", metavar="OPTION=VALUE")
 
     add = command("phantom", "Write a synthetic download in a dataset's real layout")
-    add("dataset", help="mama_mia")
+    add("dataset", help=f"{_DATASETS}; or cbis_ddsm_kaggle, mammography_xor, ubc_ocean_tiles")
     add("folder", type=_path, metavar="DIR")
     add("--seed", type=int, default=0, metavar="N", help="default: 0")
 

@@ -39,11 +39,16 @@ class RunFolder:
         self.best = path / "checkpoints" / "best.ckpt"
         self.last = path / "checkpoints" / "last.ckpt"
         self.predictions = path / "predictions"
+        self.scores = path / "predictions.csv"
 
     @property
     def started(self) -> bool:
         """Whether the folder holds anything that training made, and that other settings must not replace."""
         return any(path.exists() for path in (self.best, self.last, self.cases("val"), self.cases("test")))
+
+    @property
+    def trained(self) -> bool:
+        return self.best.exists() and read_yaml(self.record).get("trained", False)
 
     def cases(self, role: str) -> Path:
         return self.path / cases_name(role)

@@ -16,20 +16,22 @@ from medshift.files import atomic
 _SEPARATORS = ",;\t"
 
 
-def read_table(path: Path, required: Sequence[str]) -> pd.DataFrame:
+def read_table(path: Path, required: Sequence[str], exact_names: bool = False) -> pd.DataFrame:
     """Read a CSV file or workbook as trimmed text, indexed by the row number that a spreadsheet shows.
 
     The header is the first row that holds all `required` columns, which also settles the separator and
-    the sheet. Column names come back in lower case with underscores. Empty rows are skipped, and an
-    empty cell is "".
+    the sheet. Column names come back in lower case with underscores, unless `exact_names`. Empty rows
+    are skipped, and an empty cell is "".
     """
     closest: list[str] = []
     try:
         for rows in _readings(path):
             for number, row in enumerate(rows, start=1):
-                header = [re.sub(r"[\s-]+", "_", cell.strip().lower()) for cell in row]
+                header = [column_name(cell) for cell in row]
                 if set(required) <= set(header):
-                    return _body(path, header, dict(enumerate(rows, start=number + 1)))
+                    return _body(
+                        path, row if exact_names else header, dict(enumerate(rows, start=number + 1))
+                    )
                 closest = max(closest, header, key=lambda names: len(set(names) & set(required)))
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8' or as .xlsx.") from None
@@ -37,6 +39,10 @@ def read_table(path: Path, required: Sequence[str]) -> pd.DataFrame:
         raise InputError(f"{path} cannot be read as a table: {error}") from None
     missing = [column for column in required if column not in closest]
     raise InputError(f"{path} has no column {some(missing)}. Its header row must hold {some(required)}.")
+
+
+def column_name(heading: str) -> str:
+    return re.sub(r"[\s-]+", "_", heading.strip().lower())
 
 
 def write_table(table: pd.DataFrame, path: Path, encoding: str = "utf-8") -> None:

@@ -45,7 +45,7 @@ def download(tmp_path_factory):
     folder = tmp_path_factory.mktemp("a download")
     (folder / SYNTHETIC_MARKER).touch()
     write_mama_mia(folder, 0, {"DUKE": 4, "ISPY1": 2, "ISPY2": 2, "NACT": 4})
-    manifest = read_download("mama_mia", folder, {})
+    manifest = read_download("mama_mia", folder, {}).manifest
     write_manifest(manifest, folder / "manifest.csv")
     write_table(make_splits(manifest, {"lococv": {"min_test": 3, "val_share": 0.3}}), folder / "splits.csv")
     (folder / "tiny.yaml").write_text(TINY_EXPERIMENT)

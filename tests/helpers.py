@@ -3,6 +3,9 @@ import numpy as np
 import pandas as pd
 from scipy import ndimage
 
+from medshift.cohorts.labels import BINARY
+from medshift.metrics.scores import log_odds, score_columns
+
 
 def save_nifti(path, voxels, affine=None):
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -38,3 +41,14 @@ def results(values, arm="a", measure="dice", fold=None):
         for (case, seed), value in np.ndenumerate(np.reshape(table, (len(table), -1)))
     ]
     return pd.DataFrame(rows)
+
+
+def classified(labels, logits, cutoff=None, **columns):
+    """A cases.csv table from class numbers, and one logit a case or one a class."""
+    logits = np.asarray(logits, float)
+    logits = np.column_stack([0 * logits, logits]) if logits.ndim == 1 else logits
+    classes = BINARY if logits.shape[1] == 2 else [f"Class {number}" for number in range(logits.shape[1])]
+    ids = [f"case{number}" for number in range(len(logits))]
+    run = {"protocol": "p", "arm": "a", "fold": "f", "seed": 0}
+    named = {"case_id": ids, "patient_id": ids, "center_id": "A", "label": np.array(classes)[labels]}
+    return pd.DataFrame(run | named | columns).join(score_columns(log_odds(logits), classes, cutoff))

@@ -20,7 +20,7 @@ def touch_case(root, case_id, phases):
 
 
 def file_names(root, **options):
-    manifest = read_download("mama_mia", root, options).set_index("case_id").filter(like="_path")
+    manifest = read_download("mama_mia", root, options).manifest.set_index("case_id").filter(like="_path")
     return manifest.map(lambda path: "/".join(Path(path).parts[-2:])).T.to_dict("list")
 
 

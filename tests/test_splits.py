@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from medshift.cohorts.manifest import checked_cohort
 from medshift.cohorts.notes import cohort_notes
 from medshift.cohorts.splits import fold_roles, make_splits, read_splits
 from medshift.errors import InputError
@@ -60,7 +61,7 @@ def test_a_small_center_only_trains_and_is_named():
     manifest, protocols = cohort({"A": 20, "B": 12, "C": 6}), {"lococv": {"balance": False}}
     splits = make_splits(manifest, protocols)
     assert splits.groupby("fold").size().to_dict() == {"A": 38, "B": 38}
-    assert list(cohort_notes(manifest, splits, protocols)) == [
+    assert list(cohort_notes(checked_cohort(manifest, "cohort"), splits, protocols)) == [
         "C (6 patients) only trains and validates: it is never tested."
     ]
 
@@ -75,7 +76,7 @@ def test_a_small_center_only_trains_and_is_named():
         ({"A": 30, "B": 30}, {"lococv": {"val_shar": 0.2}}, "val_shar is not a known key"),
         ({"A": 30, "B": 30}, {"lococv": {"val_share": 15}}, "less than 1"),
         ({"A": 30, "B": 30}, {"random": {"sizes": [50, 10, 10]}}, "60 patients cannot be split 50/10/10"),
-        ({"A": 30, "B": 30}, {"kfold": {}}, "no protocol kfold"),
+        ({"A": 30, "B": 30}, {"tenfold": {}}, "no protocol tenfold"),
     ],
 )
 def test_impossible_splits_are_explained(sizes, protocols, message):

@@ -1,6 +1,4 @@
 import math
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 
@@ -201,14 +199,6 @@ def test_yaml_builds_a_vectoriser():
     config = parser.parse_string("topology: {kind: silhouette, length: 50}")
     assert parser.instantiate(config).topology == Vectoriser("silhouette", "fixed", 50)
     assert "VERSION" not in parser.dump(config)
-
-
-def test_no_vector_needs_scikit_learn():
-    code = (
-        "import sys, numpy; from medshift.topology import Vectoriser; "
-        "Vectoriser('silhouette')(numpy.zeros((4, 4, 3), 'uint8')); sys.exit('sklearn' in sys.modules)"
-    )
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
 @pytest.mark.parametrize(

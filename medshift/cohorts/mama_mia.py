@@ -41,7 +41,8 @@ def read_mama_mia(root: Path, late_phase: int | None = Field(None, ge=2)) -> pd.
     mask_folder = entries(segmentations).get("expert", segmentations)
     masks = {stem.upper(): path for stem, path in _volumes(mask_folder).items()}
     workbook = _workbook(top.get("clinical_and_imaging_info.xlsx"))
-    if absent := sorted({*workbook.index, *filter(CASE_ID.fullmatch, masks)} - set(folders)):
+    absent = sorted({*workbook.index, *filter(CASE_ID.fullmatch, masks)} - set(folders))
+    if absent:
         logger.warning(f"Not in this download, so left out ({counted(len(absent), 'case')}): {some(absent)}.")
 
     phases = {case_id: _phases(case_id, folder) for case_id, folder in folders.items()}
@@ -60,6 +61,9 @@ def read_mama_mia(root: Path, late_phase: int | None = Field(None, ge=2)) -> pd.
     ]
     if not rows:
         raise InputError(f"{top['images']} holds no case folders. Expected images/DUKE_001/ and so on.")
+    rows += [
+        {"case_id": name, "center_id": name.split("_")[0], "left_out": "not downloaded"} for name in absent
+    ]
     return pd.DataFrame(rows).join(workbook.filter(_METADATA), on="case_id").fillna("")
 
 

@@ -1,22 +1,34 @@
 """The manifest: one row a case, with its center, patient, files and any metadata."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
+from medshift.cohorts.left_out import left_out_notes, read_left_out, set_aside, write_left_out
 from medshift.errors import InputError, refuse, some
 from medshift.files import SYNTHETIC_MARKER, portable_path
 from medshift.tables import read_table, write_table
 
 ID_COLUMNS = ["case_id", "patient_id", "center_id"]
 POOLED = "ALL"
+_LIKE_PATIENT_ID = re.compile(r"(patient|subject|participant|pat|pt)_?(id|no|num|number|code|name)?|pid|mrn")
+
+
+class Cohort(NamedTuple):
+    manifest: pd.DataFrame  # checked cases as text, sorted by `case_id`, with absolute paths
+    left_out: pd.DataFrame
+
+
+def read_cohort(path: Path) -> Cohort:
+    return checked_cohort(_read_rows(path), path, read_left_out(path))
 
 
 def read_manifest(path: Path) -> pd.DataFrame:
-    """Checked cases as text, sorted by `case_id`, with absolute paths."""
-    return checked_manifest(_read_rows(path), path)
+    return read_cohort(path).manifest
 
 
 def inspect_manifest(path: Path) -> tuple[pd.DataFrame, list[str]]:
@@ -25,10 +37,20 @@ def inspect_manifest(path: Path) -> tuple[pd.DataFrame, list[str]]:
     return table, _id_problems(table)
 
 
-def checked_manifest(table: pd.DataFrame, source: Path) -> pd.DataFrame:
+def checked_cohort(table: pd.DataFrame, source: Path, left_out_before: pd.DataFrame | None = None) -> Cohort:
     table = _completed(table, source)
     refuse(source, _id_problems(table))
-    return table.sort_values("case_id", ignore_index=True)
+    manifest, left_out = set_aside(table.sort_values("case_id"))
+    if left_out_before is not None:
+        left_out = pd.concat([left_out, left_out_before[~left_out_before["case_id"].isin(table["case_id"])]])
+    if manifest.empty:
+        raise InputError(f"{source} has no usable case. {' '.join(left_out_notes(left_out))}")
+    return Cohort(manifest.reset_index(drop=True), left_out.reset_index(drop=True))
+
+
+def write_cohort(cohort: Cohort, path: Path) -> None:
+    write_manifest(cohort.manifest, path)
+    write_left_out(cohort.left_out, path)
 
 
 def write_manifest(manifest: pd.DataFrame, path: Path) -> None:
@@ -43,6 +65,12 @@ def write_manifest(manifest: pd.DataFrame, path: Path) -> None:
 
 def merge_centers(manifest: pd.DataFrame, merges: Mapping[str, str]) -> pd.DataFrame:
     """Rename centers, keeping each case's first center in `source_center_id`."""
+    centers = {center.casefold(): center for center in manifest["center_id"].unique()}
+    for name in {*merges, *merges.values()} - set(centers.values()):
+        if name.casefold() in centers:
+            raise InputError(
+                f"merge_centers names {name}, and the cohort spells it {centers[name.casefold()]}. Use that."
+            )
     if not manifest["center_id"].isin(merges).any():
         return manifest
     return manifest.assign(
@@ -56,16 +84,37 @@ def path_columns(manifest: pd.DataFrame) -> list[str]:
 
 
 def is_synthetic(manifest: pd.DataFrame) -> bool:
-    return "synthetic" in manifest and bool((manifest["synthetic"].str.lower() == "true").any())
+    return is_marked(manifest, "synthetic")
+
+
+def is_marked(manifest: pd.DataFrame, column: str) -> bool:
+    return column in manifest and bool((manifest[column].str.lower() == "true").any())
+
+
+def domain_column(manifest: pd.DataFrame, by: str) -> pd.Series:
+    if by not in manifest:
+        raise InputError(f"The manifest has no column {by} to split by. It has {some(manifest, 30)}.")
+    if (blank := manifest[by] == "").any():
+        raise InputError(f"{by} is empty for {some(manifest['case_id'][blank])}. Fill it in.")
+    refuse("The manifest", ambiguous_spellings(manifest[by]))
+    return manifest[by]
+
+
+def held_out_domains(manifest: pd.DataFrame, by: str) -> pd.Series:
+    """What is held out as one. Centers that are parts of one source go by their `parent_center`."""
+    domains = domain_column(manifest, by)
+    if by == "center_id" and "parent_center" in manifest:
+        return domains.mask(manifest["parent_center"] != "", manifest["parent_center"])
+    return domains
 
 
 def ambiguous_spellings(values: pd.Series) -> list[str]:
-    """Values that differ only in letter case: perhaps one thing, perhaps two."""
+    """Values that differ only in letter case or the kind of space: perhaps one thing, perhaps two."""
     distinct = values.drop_duplicates()
-    folded = distinct.str.casefold()
+    folded = distinct.str.normalize("NFKC").str.casefold().str.split().str.join(" ")
     return [
         f"{values.name} is spelt {' and '.join(spellings)} (rows {some(spellings.index)}). "
-        "Use one spelling, or names that differ by more than letter case."
+        "Use one spelling, or names that differ by more than letter case and spaces."
         for _, spellings in distinct[folded.duplicated(keep=False)].groupby(folded)
     ]
 
@@ -92,7 +141,18 @@ def shared_files(manifest: pd.DataFrame, columns: Iterable[str]) -> list[str]:
 
 
 def _read_rows(path: Path) -> pd.DataFrame:
-    table = read_table(path, ["case_id", "center_id"])
+    table = with_absolute_paths(read_table(path, ["case_id", "center_id"]), path)
+    for column in filter(_LIKE_PATIENT_ID.fullmatch, table) if "patient_id" not in table else ():
+        if table[column][table[column] != ""].duplicated().any():
+            raise InputError(
+                f"{path} has no column patient_id, but {column} repeats as if it named patients. Rename it "
+                "patient_id, so that their cases stay on one side. If it does not, add a patient_id column."
+            )
+    return table
+
+
+def with_absolute_paths(table: pd.DataFrame, path: Path) -> pd.DataFrame:
+    """A table read from `path`, with its `_path` cells resolved from there."""
     folder = path.absolute().parent.resolve()
     for column in path_columns(table):
         cells = table[column].str.replace("\\", "/")

@@ -1,14 +1,30 @@
 """Facts about a cohort and its splits that a reader of the results must know."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
+from medshift.cohorts.groups import joined_notes
+from medshift.cohorts.left_out import left_out_notes
+from medshift.cohorts.manifest import Cohort, held_out_domains, is_marked
+from medshift.cohorts.protocols import LEAKY
 from medshift.cohorts.splits import Protocols, held_out_column
 from medshift.errors import counted, some
 
 
-def cohort_notes(manifest: pd.DataFrame, splits: pd.DataFrame, protocols: Protocols) -> Iterator[str]:
+def cohort_notes(cohort: Cohort, splits: pd.DataFrame, protocols: Protocols) -> Iterator[str]:
+    manifest = cohort.manifest
+    yield from left_out_notes(cohort.left_out)
+    yield from joined_notes(manifest)
+    if is_marked(manifest, "patient_unknown"):
+        yield (
+            "LEAKY: these images do not say which patient or slide they are from. One is almost surely on "
+            "several sides, and that cannot be checked."
+        )
+    if "label_source" in manifest:
+        for center, source in manifest.groupby(["center_id", "label_source"]).groups:
+            if source not in ("", "pathology"):
+                yield f"Source of {center}'s labels: {source}."
     if "source_center_id" in manifest:
         moved = manifest[manifest["source_center_id"] != manifest["center_id"]]
         for (source, center), cases in moved.groupby(["source_center_id", "center_id"]):
@@ -18,7 +34,33 @@ def cohort_notes(manifest: pd.DataFrame, splits: pd.DataFrame, protocols: Protoc
         if unused := len(manifest) - roles["case_id"].nunique():
             yield f"The {protocol} splits leave {counted(unused, 'case')} of {len(manifest)} unused."
         if by := held_out_column(protocol, options):
-            yield from _held_out_notes(manifest, roles, by)
+            yield from _held_out_notes(manifest.assign(**{by: held_out_domains(manifest, by)}), roles, by)
+        if protocol in LEAKY:
+            yield f"LEAKY: {protocol} splits by image, so patients are on several sides."
+        if within := options.get("within"):
+            yield from _unsplit_notes(manifest, roles, within)
+        if protocol == "seen_unseen":
+            yield from _unseen_notes(manifest, options.get("unseen", ()))
+
+
+def _unsplit_notes(manifest: pd.DataFrame, roles: pd.DataFrame, within: str) -> Iterator[str]:
+    for value, cases in manifest.groupby(within):
+        if not cases["case_id"].isin(roles["case_id"]).any():
+            size = f"{counted(len(cases), 'case')}, {counted(cases['patient_id'].nunique(), 'patient')}"
+            yield f"{value} ({size}) has too few patients to split, and has no results."
+
+
+def _unseen_notes(manifest: pd.DataFrame, unseen: Sequence[str]) -> Iterator[str]:
+    centers = manifest["center_id"].str.casefold()
+    if absent := [name for name in unseen if name.casefold() not in set(centers)]:
+        yield f"Named as unseen, but absent from this cohort: {some(absent)}."
+    held_out = centers.isin([name.casefold() for name in unseen])
+    if not held_out.any():
+        yield "No center is unseen, so these results say nothing about a new hospital."
+    parents = held_out_domains(manifest, "center_id")
+    for center, parent in parents[held_out].groupby(manifest["center_id"]).first().items():
+        if seen := sorted(set(manifest["center_id"][~held_out & (parents == parent)])):
+            yield f"{center} is unseen, but is the same source as {some(seen)}, not a new hospital."
 
 
 def _held_out_notes(manifest: pd.DataFrame, roles: pd.DataFrame, by: str) -> Iterator[str]:

@@ -1,22 +1,33 @@
-"""Protocols: named functions from a manifest to splits (`fold`, `case_id`, `role`).
+"""Protocols: named functions from a manifest to splits (`fold`, `case_id`, `role`). Sizes count patients."""
 
-Sizes count patients. Patients are ordered by a hash of the seed and their ID, so a split depends on
-neither the row order nor any library's random generator.
-"""
-
-import hashlib
-from collections.abc import Callable, Iterable
-from fractions import Fraction
+from collections.abc import Callable
 from typing import Annotated
 
 import pandas as pd
 from pydantic import Field, PositiveInt
 
-from medshift.cohorts.manifest import ambiguous_spellings
-from medshift.errors import InputError, refuse, some
+from medshift.cohorts.manifest import domain_column, held_out_domains
+from medshift.cohorts.pools import (
+    Pools,
+    assign,
+    by_home,
+    even_counts,
+    pools_of,
+    proportional_counts,
+    share_of,
+    shuffled,
+    size_of,
+    strata_of,
+    take,
+)
+from medshift.errors import InputError, some
 
 Share = Annotated[float, Field(gt=0, lt=1)]
-Pools = dict[str, list[str]]
+ONLY_FOLD = "mixed"
+
+
+class TooFewPatients(InputError):
+    """The cases are sound, but cannot fill every role."""
 
 
 def lococv(
@@ -32,39 +43,37 @@ def lococv(
     With `balance`, all folds have the largest train, validation and test sizes that each can supply,
     drawn as evenly as possible from the other domains. A domain under `min_test` patients only trains.
     """
-    domains = domain_column(manifest, by)
-    patients = {name: set(ids) for name, ids in manifest["patient_id"].groupby(domains)}
+    manifest = manifest.assign(**{by: held_out_domains(manifest, by)})
+    local = dict(iter(manifest.groupby(by)))
+    patients = {name: set(cases["patient_id"]) for name, cases in local.items()}
     if len(patients) < 2:
-        raise InputError(
+        raise TooFewPatients(
             f"Leaving one center out needs two or more, and every case has {by} {some(patients)}. "
             "Add another center's cases, or use the random protocol."
         )
     held_out = [name for name, ids in patients.items() if len(ids) >= min_test]
     if not held_out:
-        raise InputError(
+        raise TooFewPatients(
             f"No {by} has the {min_test} patients needed to be held out; the largest has "
             f"{max(map(len, patients.values()))}. Add cases, or --set protocols.lococv.min_test=N."
         )
     sources = {
-        name: _pools(manifest[~manifest["patient_id"].isin(patients[name])], by, seed) for name in held_out
+        name: pools_of(manifest[~manifest["patient_id"].isin(patients[name])], by, seed) for name in held_out
     }
-    available = {name: sum(map(len, pools.values())) for name, pools in sources.items()}
-    if starved := [name for name, count in available.items() if count < 2]:
-        raise InputError(
+    if starved := [name for name, pools in sources.items() if size_of(pools) < 2]:
+        raise TooFewPatients(
             f"Holding out {some(starved)} leaves under 2 patients to train and validate on. "
             "Add cases from other centers, and check that patient IDs are not reused across centers."
         )
     test_size = min(len(patients[name]) for name in held_out) if balance else None
     folds = []
     for name, pools in sources.items():
-        size = min(available.values()) if balance else available[name]
-        train, _ = _take(pools, _even_counts(pools, size))
-        val, train = _take(train, _proportional_counts(train, min(_share_of(size, val_share), size - 1)))
+        size = min(map(size_of, sources.values())) if balance else size_of(pools)
         # From the far end: tuning on other folds' validation cases then sees as few of these as it can.
-        test = {name: _shuffled(patients[name], seed)[::-1][:test_size]}
+        test = {name: shuffled(local[name], seed)[::-1][:test_size]}
         folds += [
-            _assign(manifest, name, train=train, val=val),
-            _assign(manifest[domains == name], name, test=test),
+            assign(manifest, name, **_train_and_val(take(pools, even_counts(pools, size))[0], val_share)),
+            assign(local[name], name, test=test),
         ]
     return pd.concat(folds)
 
@@ -81,69 +90,76 @@ def random(
 
     `sizes` (train, validation, test) replaces the shares and leaves any other patients unused.
     """
-    pools = _pools(manifest, by, seed)
-    total = sum(map(len, pools.values()))
-    n_val, n_test = _share_of(total, val_share), _share_of(total, test_share)
+    pools = pools_of(manifest, by, seed)
+    total = size_of(pools)
+    n_val, n_test = share_of(total, val_share), share_of(total, test_share)
     n_train, n_val, n_test = sizes or (max(total - n_val - n_test, 1), n_val, n_test)
     if n_train + n_val + n_test > total:
         cure = "Use shares instead: --set protocols.random.sizes=null" if sizes else "Add cases"
-        raise InputError(f"{total} patients cannot be split {n_train}/{n_val}/{n_test}. {cure}.")
+        raise TooFewPatients(f"{total} patients cannot be split {n_train}/{n_val}/{n_test}. {cure}.")
     roles = {}
     for role, size in {"test": n_test, "val": n_val, "train": n_train}.items():
-        roles[role], pools = _take(pools, _proportional_counts(pools, size))
-    return _assign(manifest, "mixed", **roles)
+        roles[role], pools = take(pools, proportional_counts(pools, size))
+    return assign(manifest, ONLY_FOLD, **roles)
 
 
-PROTOCOLS: dict[str, Callable[..., pd.DataFrame]] = {"lococv": lococv, "random": random}
+def seen_unseen(
+    manifest: pd.DataFrame,
+    unseen: tuple[str, ...] = (),
+    test_share: Share = 0.2,
+    val_share: Share = 0.15,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """One fold, `mixed`, that tests all of the `unseen` centers and a share of each other one.
+
+    A center with an `official_split` keeps it: one test case sends its patient to test.
+    """
+    official = manifest.get("official_split", pd.Series("", manifest.index)).str.lower()
+    if len(odd := manifest["case_id"][~official.isin(["", "train", "test"])]):
+        raise InputError(f"official_split is not train, test or empty for {some(odd)}. Correct it.")
+    centers = domain_column(manifest, "center_id")
+    held_out = centers.str.casefold().isin([name.casefold() for name in unseen])
+    tested = manifest["patient_id"].isin(manifest["patient_id"][held_out | (official == "test")])
+    pools, decided = pools_of(manifest[~tested], "center_id", seed), set(centers[official != ""])
+    counts = {name: 0 if name in decided else share_of(len(pool), test_share) for name, pool in pools.items()}
+    test, rest = take(pools, counts)
+    if not pools:
+        raise TooFewPatients(
+            f"Every case is a test case, as its center ({some(centers.unique())}) is unseen or its "
+            "official_split says so. Add cases to train on, or --set protocols.seen_unseen.unseen=[]."
+        )
+    roles = _train_and_val(rest, val_share)
+    return assign(manifest, ONLY_FOLD, **roles, test={**test, "": list(manifest["patient_id"][tested])})
 
 
-def domain_column(manifest: pd.DataFrame, by: str) -> pd.Series:
-    if by not in manifest:
-        raise InputError(f"The manifest has no column {by} to split by. It has {some(manifest, 30)}.")
-    if (blank := manifest[by] == "").any():
-        raise InputError(f"{by} is empty for {some(manifest['case_id'][blank])}. Fill it in.")
-    refuse("The manifest", ambiguous_spellings(manifest[by]))
-    return manifest[by]
+def kfold(
+    manifest: pd.DataFrame,
+    k: Annotated[int, Field(ge=2)] = 5,
+    by: str = "center_id",
+    val_share: Share = 0.15,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """Folds `fold1` to `fold<k>`, which test each patient once. Each class is dealt evenly over them."""
+    strata = [stratum for cases in by_home(manifest, by).values() for stratum in strata_of(cases, seed)]
+    patients = [patient for stratum in strata for patient in stratum]
+    if len(patients) < k:
+        raise TooFewPatients(f"{len(patients)} patients cannot fill {k} folds. Add cases, or lower k.")
+    folds = []
+    for number in range(k):
+        test = patients[number::k]
+        # Each fold shuffles anew, or the same few patients would validate in all of them.
+        rest = pools_of(manifest[~manifest["patient_id"].isin(test)], by, seed * k + number)
+        folds += [assign(manifest, f"fold{number + 1}", **_train_and_val(rest, val_share), test={"": test})]
+    return pd.concat(folds)
 
 
-def _shuffled(patients: Iterable[str], seed: int) -> list[str]:
-    return sorted(patients, key=lambda patient: hashlib.sha256(f"{seed}:{patient}".encode()).digest())
+def _train_and_val(pools: Pools, val_share: float) -> dict[str, Pools]:
+    if (size := size_of(pools)) < 2:
+        raise TooFewPatients("Under 2 patients are left to train and validate on. Add cases.")
+    val, train = take(pools, proportional_counts(pools, min(share_of(size, val_share), size - 1)))
+    return {"train": train, "val": val}
 
 
-def _pools(cases: pd.DataFrame, by: str, seed: int) -> Pools:
-    """Each domain's patients in random order. One seen in several domains is in the first by name."""
-    homes = domain_column(cases, by).groupby(cases["patient_id"]).min()
-    return {name: _shuffled(group.index, seed) for name, group in homes.groupby(homes)}
-
-
-def _share_of(total: int, share: float) -> int:
-    return max(round(total * share), 1)
-
-
-def _even_counts(pools: Pools, total: int) -> dict[str, int]:
-    """Equal counts, except that what a small pool cannot give falls to the larger ones."""
-    counts: dict[str, int] = {}
-    for name in sorted(pools, key=lambda name: len(pools[name])):
-        counts[name] = min(len(pools[name]), (total - sum(counts.values())) // (len(pools) - len(counts)))
-    return counts
-
-
-def _proportional_counts(pools: Pools, total: int) -> dict[str, int]:
-    """Counts in proportion to the pools' sizes, rounded by largest remainder."""
-    available = sum(map(len, pools.values()))
-    exact = {name: Fraction(total * len(pool), available) for name, pool in pools.items()}
-    spare = total - sum(map(int, exact.values()))
-    rounded_up = sorted(exact, key=lambda name: -(exact[name] % 1))[:spare]
-    return {name: int(count) + (name in rounded_up) for name, count in exact.items()}
-
-
-def _take(pools: Pools, counts: dict[str, int]) -> tuple[Pools, Pools]:
-    """The first patients of each pool, and the rest."""
-    taken = {name: pool[: counts[name]] for name, pool in pools.items()}
-    return taken, {name: pool[counts[name] :] for name, pool in pools.items()}
-
-
-def _assign(cases: pd.DataFrame, fold: str, **roles: Pools) -> pd.DataFrame:
-    role_of = {patient: role for role, pools in roles.items() for pool in pools.values() for patient in pool}
-    rows = {"fold": fold, "case_id": cases["case_id"], "role": cases["patient_id"].map(role_of)}
-    return pd.DataFrame(rows).dropna()
+# These are given each case as a patient of its own, so a real patient lands on several sides.
+LEAKY: dict[str, Callable[..., pd.DataFrame]] = {"by_image": seen_unseen, "kfold_by_image": kfold}
+PROTOCOLS = {protocol.__name__: protocol for protocol in (lococv, random, seen_unseen, kfold)} | LEAKY

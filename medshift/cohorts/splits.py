@@ -6,8 +6,17 @@ from typing import Any
 
 import pandas as pd
 
-from medshift.cohorts.manifest import POOLED, ambiguous_spellings
-from medshift.cohorts.protocols import PROTOCOLS, domain_column
+from medshift.cohorts.groups import groups
+from medshift.cohorts.labels import LABEL
+from medshift.cohorts.manifest import (
+    POOLED,
+    ambiguous_spellings,
+    domain_column,
+    held_out_domains,
+    is_marked,
+    is_synthetic,
+)
+from medshift.cohorts.protocols import LEAKY, ONLY_FOLD, PROTOCOLS, TooFewPatients
 from medshift.errors import InputError, refuse, some
 from medshift.options import call_with_options, choose
 from medshift.tables import read_table
@@ -19,12 +28,7 @@ Protocols = Mapping[str, Mapping[str, Any]]
 
 def make_splits(manifest: pd.DataFrame, protocols: Protocols) -> pd.DataFrame:
     """The splits of each named protocol, given its options."""
-    tables = []
-    for name, options in protocols.items():
-        protocol = choose(PROTOCOLS, name, "protocol")
-        tables.append(
-            call_with_options(protocol, manifest, options, f"protocols.{name}").assign(protocol=name)
-        )
+    tables = [_split(manifest, name, options).assign(protocol=name) for name, options in protocols.items()]
     splits = pd.concat(tables)[COLUMNS].sort_values(COLUMNS, ignore_index=True)
     refuse("The split", list(_problems(splits, manifest, protocols)))
     return splits
@@ -41,9 +45,9 @@ def read_splits(path: Path, manifest: pd.DataFrame, protocols: Protocols | None 
             f"{some(splits['protocol'].unique())}. Change its protocol column, or the experiment's protocols."
         )
     refuse(path, problems)
+    refuse(path, list(_problems(splits, manifest, protocols or {})))
     if protocols:
         splits = splits[splits["protocol"].isin(protocols)]
-    refuse(path, list(_problems(splits, manifest, protocols or {})))
     return splits.sort_values(list(splits), ignore_index=True)
 
 
@@ -70,6 +74,40 @@ def split_sizes(splits: pd.DataFrame, manifest: pd.DataFrame) -> pd.DataFrame:
 def held_out_column(protocol: str, options: Mapping[str, Any]) -> str | None:
     """The manifest column whose values the protocol's folds hold out, if they hold any out."""
     return options.get("by", "center_id") if protocol == "lococv" else None
+
+
+def result_marks(manifest: pd.DataFrame, protocol: str | None) -> list[str]:
+    """What every result must be labelled. Leaky means that one patient can be on two sides."""
+    leaky = protocol in LEAKY or is_marked(manifest, "patient_unknown")
+    return ["synthetic"] * is_synthetic(manifest) + ["leaky"] * leaky
+
+
+def _kept_together(manifest: pd.DataFrame, protocol: str) -> pd.DataFrame:
+    """The manifest with, as `patient_id`, whatever the protocol must keep on one side."""
+    return manifest.assign(patient_id=manifest["case_id"] if protocol in LEAKY else groups(manifest))
+
+
+def _split(manifest: pd.DataFrame, name: str, options: Mapping[str, Any]) -> pd.DataFrame:
+    """With the option `within`, each value of that column has folds of its own, if it can fill them."""
+    protocol, own_options = choose(PROTOCOLS, name, "protocol"), dict(options)
+    cases, within = _kept_together(manifest, name), own_options.pop("within", None)
+    if within is None:
+        return call_with_options(protocol, cases, own_options, f"protocols.{name}")
+    tables, faults = [], []
+    for value, part in cases.groupby(domain_column(cases, str(within))):
+        try:
+            folds = call_with_options(protocol, part, own_options, f"protocols.{name}")
+            trained = folds[folds["role"] == "train"].merge(part.filter(["case_id", LABEL]))
+            if LABEL in trained and trained.groupby("fold")[LABEL].nunique().min() < 2:
+                raise TooFewPatients("Training would have only one class. Add cases.")
+        except TooFewPatients as error:
+            faults.append(f"{within} {value}: {error}")
+        else:
+            tables.append(
+                folds.assign(fold=(f"{value}-" + folds["fold"]).mask(folds["fold"] == ONLY_FOLD, value))
+            )
+    refuse(f"The protocol {name}", [] if tables else faults)
+    return pd.concat(tables)
 
 
 def _for_seed(splits: pd.DataFrame, seed: str) -> pd.DataFrame:
@@ -99,11 +137,24 @@ def _problems(splits: pd.DataFrame, manifest: pd.DataFrame, protocols: Protocols
         yield f"the fold name {POOLED} is reserved for pooled results. Rename it."
     for (protocol, fold), rows in splits.groupby(["protocol", "fold"]):
         by = held_out_column(protocol, protocols[protocol]) if protocol in protocols else None
-        cases = manifest[["case_id", "patient_id"]].assign(domain=domain_column(manifest, by) if by else "")
+        if protocol == "lococv" and not by:
+            by = _column_named_by(
+                fold, manifest[manifest["case_id"].isin(rows["case_id"][rows["role"] == "test"])], manifest
+            )
+        cases = _kept_together(manifest, protocol)[["case_id", "patient_id"]]
+        cases = cases.assign(domain=held_out_domains(manifest, by) if by else "")
         for seed in sorted(set(rows.get("seed", [])) - {""}) or [""]:
             name = f"{protocol} fold {fold}" + (f", seed {seed}" if seed else "")
             for problem in _fold_problems(_for_seed(rows, seed).merge(cases), cases, by):
                 yield f"{name}: {problem}"
+
+
+def _column_named_by(fold: str, tested: pd.DataFrame, manifest: pd.DataFrame) -> str | None:
+    """What a LoCoCV fold holds out, where no experiment says: the narrowest column with its name."""
+    named = [
+        column for column in manifest if (tested[column] == fold).all() and (manifest[column] != "").all()
+    ]
+    return min(named, key=lambda column: (manifest[column] == fold).sum(), default=None)
 
 
 def _fold_problems(rows: pd.DataFrame, cases: pd.DataFrame, by: str | None) -> Iterator[str]:
@@ -113,7 +164,10 @@ def _fold_problems(rows: pd.DataFrame, cases: pd.DataFrame, by: str | None) -> I
         yield f"case {some(repeated)} is listed more than once. Give each case one role."
     sides = rows.groupby("patient_id")["role"].nunique()
     if len(torn := sides.index[sides > 1]):
-        yield f"patient {some(torn)} is on two sides. Give all of a patient's cases one role."
+        yield (
+            f"patient {some(torn)} is on two sides. Give one role to all of a patient's cases, and to "
+            "those with identical pixels."
+        )
     if by:
         tested = rows["role"] == "test"
         local_patients = cases["patient_id"][cases["domain"].isin(rows["domain"][tested])]

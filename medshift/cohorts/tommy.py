@@ -1,6 +1,5 @@
 """TOMMY, which is private and has no public layout, from a table that its holder writes."""
 
-import os
 import re
 from pathlib import Path
 
@@ -17,7 +16,7 @@ from medshift.cohorts.breasts import (
     repeated_rows,
     survey,
 )
-from medshift.cohorts.manifest import path_columns
+from medshift.cohorts.manifest import with_absolute_paths
 from medshift.errors import InputError, refuse, some
 from medshift.files import digest
 from medshift.tables import read_table
@@ -44,10 +43,7 @@ def read_tommy(root: Path, seed: int = 0) -> pd.DataFrame:
         seed: Picks the halves when the table does not give them.
     """
     path = _table_path(root)
-    table = decoded(read_table(path, _COLUMNS), path, _CODES)
-    for column in path_columns(table):
-        cells = table[column].str.replace("\\", "/")
-        table[column] = [cell and os.path.normpath(path.parent / cell) for cell in cells]
+    table = with_absolute_paths(decoded(read_table(path, _COLUMNS), path, _CODES), path)
     twice = table.index[(table["cc_path"] == table["mlo_path"]) & (table["cc_path"] != "")]
     refuse(
         path,

@@ -1,5 +1,6 @@
 """The order of training samples, and how samples become a batch."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -24,6 +25,33 @@ class EpochSampler(DistributedSampler):
     """Shuffled `(epoch, position)` pairs, so that workers draw afresh each epoch and alike each run."""
 
     def __iter__(self) -> Iterator[tuple[int, int]]:
-        keys = [(self.epoch, position) for position in super().__iter__()]
+        keys = self.positions()
         self.epoch += 1  # for a plain loop, which never calls set_epoch
         yield from keys
+
+    def positions(self) -> list[tuple[int, int]]:
+        return [(self.epoch, position) for position in super().__iter__()]
+
+
+class DomainSampler(EpochSampler):
+    """Takes the domains in turn, so that every batch draws evenly from them.
+
+    An epoch is as many whole batches as would cover the cases once. A small domain repeats, and a large one
+    gives other cases each epoch. A key's first part differs for each draw, so a repeat is augmented anew.
+    """
+
+    def __init__(self, domains: np.ndarray, batch_size: int, ranks: int, rank: int, seed: int) -> None:
+        step = batch_size * ranks
+        super().__init__(range(math.ceil(len(domains) / step) * step), ranks, rank, seed=seed)  # type: ignore[arg-type]
+        self.members = [np.flatnonzero(domains == domain) for domain in np.unique(domains)]
+
+    def positions(self) -> list[tuple[int, int]]:
+        generator, turns = np.random.default_rng([self.seed, self.epoch]), len(self.members)
+        each = math.ceil(self.total_size / turns)
+        streams = [
+            np.concatenate([generator.permutation(cases) for _ in range(math.ceil(each / len(cases)))])[:each]
+            for cases in self.members
+        ]
+        order = generator.permutation(streams).T.ravel().tolist()
+        slots = range(self.rank * self.num_samples, (self.rank + 1) * self.num_samples)
+        return [(self.epoch * self.total_size + slot, order[slot]) for slot in slots]

@@ -12,11 +12,15 @@ from lightning.pytorch import LightningDataModule
 from torch.utils.data import DataLoader, Dataset
 
 from medshift.cohorts.datasets import load_cohort
+from medshift.cohorts.groups import is_filler, join_identical
 from medshift.cohorts.manifest import ID_COLUMNS, missing_files, shared_files
-from medshift.cohorts.splits import fold_roles, read_splits
+from medshift.cohorts.protocols import LEAKY
+from medshift.cohorts.splits import fold_roles, make_splits, read_splits
 from medshift.datamodules.batches import EpochSampler, collate
 from medshift.errors import InputError, refuse, some
 from medshift.files import digest, file_signature
+from medshift.imaging.cache import ArrayCache
+from medshift.imaging.cases import SLIDE, find_identical
 from medshift.layout import RunFolder
 from medshift.parallel import usable_cores
 
@@ -35,7 +39,8 @@ class CohortDataModule(LightningDataModule):
 
     Args:
         manifest: The manifest file.
-        splits: The splits file. Without one, every case is a test case.
+        splits: The splits file. Without it or `protocols`, every case is a test case.
+        protocols: In the place of a file, protocols with their options, as in an experiment.
         protocol: The protocol to take from the splits, if they hold several.
         fold: The fold to take, if the protocol has several.
         cache_dir: Where preprocessed cases are kept. Arms, folds and studies can share it.
@@ -46,6 +51,7 @@ class CohortDataModule(LightningDataModule):
 
     manifest: InputPath
     splits: InputPath | None = None
+    protocols: dict[str, dict[str, Any]] | None = None
     protocol: str | None = None
     fold: str | None = None
     cache_dir: OutputPath = "runs/cache"
@@ -60,11 +66,20 @@ class CohortDataModule(LightningDataModule):
         super().__init__()
         if self.batch_size < 1 or (self.num_workers or 0) < 0:
             raise InputError("data.batch_size must be 1 or more, and data.num_workers 0 or more.")
-        self.cases = load_cohort(Path(self.manifest), self.dataset, {})
+        if self.splits is not None and self.protocols:
+            raise InputError("data.splits and data.protocols each give the splits. Remove one.")
+        self.cache = ArrayCache(Path(self.cache_dir))
+        self._signatures: dict[str, str] = {}
+        cohort = load_cohort(Path(self.manifest), self.dataset, {})
+        if SLIDE in cohort.manifest:
+            from medshift.imaging.tiling import tiled  # only slides need libvips
+
+            cohort = tiled(cohort, self.cache.folder, {})
+        self.cases = cohort.manifest
         self.roles = pd.Series("test", self.cases.index)
-        if self.splits is not None:
-            splits = read_splits(Path(self.splits), self.cases)
+        if (splits := self._splits()) is not None:
             self.roles = self.cases["case_id"].map(fold_roles(splits, self.protocol, self.fold, self.seed))
+            self.protocol = self.protocol or splits["protocol"].iloc[0]
         self.domains = pd.factorize(self.cases["center_id"], sort=True)[0]
 
     # What a modality supplies.
@@ -104,7 +119,30 @@ class CohortDataModule(LightningDataModule):
     def save_prediction(self, row: int, prediction: Any, folder: RunFolder) -> None:
         raise NotImplementedError
 
+    def fill_for_model(self, rows: list[int]) -> None:
+        """Cache what needs the model too. A run does this by itself, on its own device."""
+
+    def sampler(self, rows: list[int], ranks: int, rank: int) -> EpochSampler:
+        return EpochSampler(rows, ranks, rank, seed=self.seed)  # type: ignore[arg-type]
+
+    @property
+    def evaluation_batch_size(self) -> int:
+        return 1
+
+    @property
+    def vector_length(self) -> int:
+        return 0
+
+    @property
+    def described_cases(self) -> pd.DataFrame:
+        """`cases`, with any further columns that results are grouped by."""
+        return self.cases
+
     # What all modalities share.
+
+    @property
+    def input_size(self) -> tuple[int, ...]:
+        return self.input_shape[1:]
 
     @property
     def in_channels(self) -> int:
@@ -136,7 +174,7 @@ class CohortDataModule(LightningDataModule):
                 "it with --arm."
             )
         problems = missing_files(self.cases, self.file_columns)
-        refuse("The cohort", problems or shared_files(self.cases, self.input_columns))
+        refuse("The cohort", problems or shared_files(self.cases, self.file_columns))
 
     @cached_property
     def fingerprints(self) -> dict[str, str]:
@@ -149,31 +187,54 @@ class CohortDataModule(LightningDataModule):
             "labels": self._column_digest([self.target_column] * self.labelled),
         }
 
+    def signature(self, path: str) -> str:
+        if path not in self._signatures:
+            self._signatures[path] = file_signature(path)
+        return self._signatures[path]
+
+    def _splits(self) -> pd.DataFrame | None:
+        if self.protocols:
+            self.cases = join_identical(self.cases, find_identical(self.cases, self.cache))
+            return make_splits(self.cases, self.protocols)
+        return None if self.splits is None else read_splits(Path(self.splits), self.cases)
+
     def _column_digest(self, columns: list[str]) -> str:
         return digest(
-            [[*map(file_signature if name.endswith("_path") else str, self.cases[name])] for name in columns]
+            [[*map(self.signature if name.endswith("_path") else str, self.cases[name])] for name in columns]
         )
 
     def prepare_data(self) -> None:
-        self.fill_cache(self.cases.index[self.roles.notna()].tolist())
+        used = self.cases[self.roles.notna()]
+        self.fill_cache(used.index.tolist())
+        roles = self.roles.set_axis(self.cases["case_id"])
+        identical = [] if self.protocol in LEAKY else find_identical(used, self.cache, self.input_columns)
+        refuse(
+            "The split",
+            [
+                f"{some(cases['case_id'])} have identical pixels and different roles. Split with "
+                "`medshift split`, which keeps them together."
+                for cases in identical
+                if roles[cases["case_id"]].nunique() > 1 and not is_filler(cases)
+            ],
+        )
 
     def setup(self, stage: str) -> None:
         if stage != "predict":
             self.require_labels()
 
     def train_dataloader(self) -> DataLoader:
-        dataset, trainer = self.training_set(self.rows("train")), self.trainer
+        rows, trainer = self.rows("train"), self.trainer
         ranks, rank = (trainer.world_size, trainer.global_rank) if trainer else (1, 0)
-        sampler = EpochSampler(dataset, ranks, rank, seed=self.seed)
+        sampler = self.sampler(rows, ranks, rank)
         # Lightning starts the workers of a resumed run before it tells the sampler the epoch.
         sampler.set_epoch(trainer.current_epoch if trainer else 0)
-        return self._loader(dataset, batch_size=self.batch_size, sampler=sampler)
+        return self._loader(self.training_set(rows), batch_size=self.batch_size, sampler=sampler)
 
     def val_dataloader(self) -> DataLoader:
-        return self._loader(self.evaluation_set(self.rows("val")))
+        return self._loader(self.evaluation_set(self.rows("val")), batch_size=self.evaluation_batch_size)
 
     def test_dataloader(self) -> DataLoader:
-        return self._loader(self.evaluation_set(self.rows("test")))
+        return self._loader(self.evaluation_set(self.rows("test")), batch_size=self.evaluation_batch_size)
 
     def predict_dataloader(self) -> DataLoader:
         return self.test_dataloader()

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch.utils.data import Dataset
 
-from medshift.imaging.volumes import MASK, CachedVolume, Source
+from medshift.imaging.cases import MASK
+from medshift.imaging.volumes import CachedVolume, Source
 
 
 class Case(NamedTuple):

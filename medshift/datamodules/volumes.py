@@ -12,11 +12,13 @@ from medshift.cohorts.manifest import path_columns
 from medshift.datamodules.cohort import CohortDataModule
 from medshift.datamodules.patches import Case, Patches, WholeVolumes
 from medshift.errors import refuse
-from medshift.imaging.cache import ArrayCache, require_space
+from medshift.imaging.cache import require_space
+from medshift.imaging.cases import MASK, reference_column
 from medshift.imaging.nifti import write_mask
-from medshift.imaging.volumes import MASK, CachedVolume, reference_column
+from medshift.imaging.volumes import CachedVolume
 from medshift.layout import RunFolder
 from medshift.parallel import problems_in
+from medshift.tables import column_name
 
 
 @dataclass(eq=False, kw_only=True)
@@ -42,6 +44,7 @@ class VolumeDataModule(CohortDataModule):
     target_column: ClassVar[str] = MASK
 
     def __post_init__(self) -> None:
+        self.channels = [column_name(channel) for channel in self.channels]
         rules = {
             "spacing must be three positive numbers": len(self.spacing) == 3 and min(self.spacing) > 0,
             "patch must be three positive numbers": len(self.patch) == 3 and min(self.patch) > 0,
@@ -79,7 +82,7 @@ class VolumeDataModule(CohortDataModule):
                 reference=Path(case[reference_column(path_columns(self.cases))]),
                 spacing=self.spacing,
                 percentiles=self.percentiles,
-                cache=ArrayCache(Path(self.cache_dir)),
+                cache=self.cache,
             )
         return self._volumes[row]
 
@@ -101,7 +104,7 @@ class VolumeDataModule(CohortDataModule):
 
     def fill_cache(self, rows: list[int]) -> None:
         missing = self.missing_from_cache(rows)
-        require_space(Path(self.cache_dir), sum(missing.values()))
+        require_space(self.cache.folder, sum(missing.values()))
         work = {
             f"{self.cases.at[row, 'case_id']}, {column}": (self.volume(row), column)
             for row in rows

@@ -35,6 +35,14 @@ def read_grid(path: Path) -> Grid:
     return Grid(tuple(int(size) for size in image.shape[:3]), affine)
 
 
+def check_grid(path: Path, reference: Path, expected: Grid) -> None:
+    if not expected.matches(grid := read_grid(path)):
+        raise InputError(
+            f"{path} ({grid}) and {reference.name} ({expected}) are on different grids. "
+            "Resample one onto the other."
+        )
+
+
 def read_image(path: Path) -> np.ndarray:
     """The voxels after `scl_slope` and `scl_inter`, in the file's dtype where those change nothing."""
     voxels = _read_voxels(path)

@@ -48,6 +48,10 @@ def read_picture(path: Path) -> Picture:
         ) from error
 
 
+def read_pixels(path: Path) -> np.ndarray:
+    return read_picture(path).pixels
+
+
 def _read_dicom(path: Path) -> tuple[np.ndarray, pydicom.Dataset]:
     header = pydicom.dcmread(path)
     if "PixelData" not in header:

@@ -11,41 +11,15 @@ import numpy as np
 from medshift.errors import InputError
 from medshift.files import digest, file_signature
 from medshift.imaging.cache import ArrayCache
+from medshift.imaging.cases import MASK
 from medshift.imaging.grid import Grid, working_grid
+from medshift.imaging.identity import remember_pixels
 from medshift.imaging.intensity import scale_by_percentiles
-from medshift.imaging.nifti import read_grid, read_image, read_mask
+from medshift.imaging.nifti import check_grid, read_grid, read_image, read_mask
 from medshift.imaging.resample import resample
 
-MASK = "mask_path"
 # Raise this when a cached array would come out differently.
 _CACHE_VERSION = 1
-
-
-def reference_column(columns: Sequence[str]) -> str:
-    """The file whose grid a case is scored on, and which all its other files must share."""
-    return "img_path" if "img_path" in columns else columns[0]
-
-
-def check_grid(path: Path, reference: Path, expected: Grid) -> None:
-    if not expected.matches(grid := read_grid(path)):
-        raise InputError(
-            f"{path} ({grid}) and {reference.name} ({expected}) are on different grids. "
-            "Resample one onto the other."
-        )
-
-
-def check_case(files: Mapping[str, Path]) -> None:
-    """Decode every file of one case, by manifest column, and report all that is wrong with them."""
-    reference = files[reference_column(list(files))]
-    problems = []
-    for column, path in files.items():
-        try:
-            (read_mask if column == MASK else read_image)(path)
-            check_grid(path, reference, read_grid(reference))
-        except InputError as error:
-            problems.append(str(error))
-    if problems:
-        raise InputError(" ".join(dict.fromkeys(problems)))
 
 
 class Source:
@@ -101,6 +75,7 @@ class CachedVolume:
             self.cache[f"{key}.tumour"] = np.flatnonzero(resampled)
             self.cache[key] = resampled
             return
+        remember_pixels(self.cache, path, source)
         try:
             self.cache[key] = scale_by_percentiles(resampled, self.percentiles)
         except InputError as error:

@@ -1,4 +1,4 @@
-"""What each per-case column of a results table means."""
+"""What each measure in a results table means."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -19,6 +19,15 @@ MEASURES = {
     "specificity": Measure("Specificity", decimals=5),
     "precision": Measure("Precision"),
     "empty_prediction": Measure("Empty rate", higher_is_better=False),
+    "auc": Measure("AUC"),
+    "tpr": Measure("TPR"),
+    "tnr": Measure("TNR"),
+    "acc": Measure("ACC"),
+    "tpr_oracle": Measure("TPR, oracle"),
+    "tnr_oracle": Measure("TNR, oracle"),
+    "acc_oracle": Measure("ACC, oracle"),
+    "balanced_accuracy": Measure("Balanced accuracy"),
+    "accuracy": Measure("Accuracy"),
 }
 
 

@@ -2,18 +2,18 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from medshift.cohorts.manifest import POOLED
+from medshift.metrics.grouping import FIGURE_COLUMNS, by_fold_and_center, in_common_runs
 from medshift.metrics.measures import MEASURES, measures_in
+from medshift.metrics.scores import is_classification
+from medshift.metrics.set_summary import set_differences, summarise_sets
 from medshift.metrics.statistics import Mean, Stratum, holm
-
-RUN_COLUMNS = ["protocol", "arm", "fold", "seed"]
-FIGURE_COLUMNS = ["value", "sd", "median", "ci_low", "ci_high", "n", "n_seeds"]
 
 
 def summarise(
@@ -22,14 +22,17 @@ def summarise(
     """Each measure's mean, SD, median, 95% interval and count, for each protocol, arm, fold and center.
 
     `ALL` as a fold or a center pools cases. Beside the fully pooled row stand `<measure>_center_mean`
-    and `<measure>_worst_center`, whose center is in `worst_center_id`.
+    and `<measure>_worst_center`, whose center is in `worst_center_id`. A classification table has all of
+    its measures, no SD or median, and the further groupings `level`, `exposure` and `magnification`.
     """
+    if is_classification(cases):
+        return summarise_sets(cases, intervals)
     measures = measures_in(cases) if measures is None else measures
     rows = []
     for (protocol, arm), results in cases.groupby(["protocol", "arm"], sort=False):
         arm_rows = []
         known: dict[object, dict[str, Any]] = {}  # under LoCoCV a fold and its center are the same cases
-        for fold, center, group in _groups(results):
+        for fold, center, group in by_fold_and_center(results):
             for measure in measures:
                 if (key := (measure, group.index.to_numpy().tobytes())) not in known:
                     known[key] = _figures(Mean(_strata(group, measure)), intervals)
@@ -47,11 +50,13 @@ def paired_differences(cases: pd.DataFrame) -> pd.DataFrame:
     Only runs that scored exactly the same cases are paired. `p_holm` corrects over all the rows of one
     protocol and measure.
     """
+    if is_classification(cases):
+        return set_differences(cases)
     measures = measures_in(cases)
     rows = []
     for protocol, results in cases.groupby("protocol", sort=False):
         for (baseline, first), (arm, second) in itertools.combinations(results.groupby("arm", sort=False), 2):
-            for fold, center, group in _groups(case_differences(first, second)):
+            for fold, center, group in by_fold_and_center(case_differences(first, second)):
                 for measure in measures if fold == POOLED else ():
                     mean = Mean(_strata(group, measure))
                     names = {"protocol": protocol, "arm": arm, "baseline": baseline, "center_id": center}
@@ -65,21 +70,11 @@ def paired_differences(cases: pd.DataFrame) -> pd.DataFrame:
 
 def case_differences(baseline: pd.DataFrame, arm: pd.DataFrame) -> pd.DataFrame:
     """One arm's rows minus another's, for the folds and seeds in which both scored the same cases."""
-    tested = [dict(rows.groupby(["fold", "seed"])["case_id"].agg(frozenset)) for rows in (baseline, arm)]
-    runs = [run for run, ids in tested[0].items() if tested[1].get(run) == ids]
     keys = ["fold", "seed", "case_id", "patient_id", "center_id"]
-    first, second = (rows.set_index(keys)[measures_in(rows)].sort_index() for rows in (baseline, arm))
-    differences = (second - first).reset_index()
-    return differences[pd.MultiIndex.from_frame(differences[["fold", "seed"]]).isin(runs)]
-
-
-def _groups(results: pd.DataFrame) -> Iterator[tuple[str, str, pd.DataFrame]]:
-    results = results.reset_index(drop=True)
-    if results.empty:
-        return
-    for fold, in_fold in [(POOLED, results), *results.groupby("fold")]:
-        for center, group in [(POOLED, in_fold), *in_fold.groupby("center_id")]:
-            yield fold, center, group
+    first, second = (
+        rows.set_index(keys)[measures_in(rows)].sort_index() for rows in in_common_runs(baseline, arm)
+    )
+    return (second - first).reset_index()
 
 
 def _strata(group: pd.DataFrame, measure: str) -> list[Stratum]:

@@ -26,6 +26,7 @@ class Segmentation(Task):
     """
 
     monitor = "dice"
+    shape_advice = "A U-Net needs each side to be a multiple of the product of its strides, and larger."
     metrics: SegmentationMetrics
 
     def __init__(
@@ -87,25 +88,13 @@ class Segmentation(Task):
         epochs = self.trainer.max_epochs
         if epochs is None or epochs < 1:
             raise InputError("The learning-rate schedule needs trainer.max_epochs. Set it to 1 or more.")
-        # Under float16 a fused optimiser would leave the gradients scaled when they are clipped.
-        fused = self.trainer.precision != "16-mixed"
-        optimizer = torch.optim.AdamW(self.parameters(), self.lr, weight_decay=self.weight_decay, fused=fused)
+        optimizer = torch.optim.AdamW(
+            self.parameters(), self.lr, weight_decay=self.weight_decay, fused=self.may_fuse
+        )
         schedule = torch.optim.lr_scheduler.LambdaLR(
             optimizer, lambda epoch: warmup_cosine(epoch, self.warmup_epochs, epochs, self.min_lr / self.lr)
         )
         return [optimizer], [schedule]
-
-    def configure_gradient_clipping(
-        self,
-        optimizer: torch.optim.Optimizer,
-        gradient_clip_val: float | None = None,
-        gradient_clip_algorithm: str | None = None,
-    ) -> None:
-        # Lightning refuses to clip for any fused optimiser, even where nothing is scaled.
-        plugin = self.trainer.precision_plugin
-        clip = plugin.clip_grad_by_value if gradient_clip_algorithm == "value" else plugin.clip_grad_by_norm
-        if gradient_clip_val:
-            clip(optimizer, gradient_clip_val)
 
     def _margin(self, window: torch.Tensor) -> torch.Tensor:
         """Tumour's logit minus background's: its sign is the argmax, after blending and resampling too."""

@@ -6,6 +6,7 @@ import pandas as pd
 import torch
 from lightning.pytorch import LightningModule
 
+from medshift.datamodules import CohortDataModule
 from medshift.metrics.torchmetric import CaseMetrics
 
 Batch = dict[str, Any]
@@ -18,6 +19,8 @@ class Task(LightningModule):
     """
 
     monitor: str  # the measure whose highest validation mean picks the checkpoint
+    tie_breaker: str | None = None  # among equal epochs, the one where this is lowest
+    shape_advice = "Check them against the data section."
     metrics: CaseMetrics
     scored_cases: pd.DataFrame
 
@@ -27,13 +30,48 @@ class Task(LightningModule):
     def new_metrics(self, cases: pd.DataFrame | None, in_training: bool) -> CaseMetrics:
         raise NotImplementedError
 
+    def attach(self, data: CohortDataModule) -> None:
+        """Refuse data that this task cannot take, and tell it what the task needs."""
+
+    def check_fold(self, data: CohortDataModule, roles: pd.Series) -> None:
+        """Refuse roles, by row of `data.cases`, under which no checkpoint could be chosen."""
+
+    def try_batch(self, batch: Batch) -> None:
+        self.eval().training_loss(batch)
+
+    @property
+    def data(self) -> Any:
+        """The trainer's DataModule, or None."""
+        return self.trainer.datamodule  # type: ignore[attr-defined]
+
+    @property
+    def may_fuse(self) -> bool:
+        """Under float16 a fused optimiser would leave the gradients scaled when they are clipped."""
+        return self.trainer.precision != "16-mixed"
+
+    def setup(self, stage: str) -> None:
+        if isinstance(self.data, CohortDataModule):
+            self.attach(self.data)
+
+    def configure_gradient_clipping(
+        self,
+        optimizer: torch.optim.Optimizer,
+        gradient_clip_val: float | None = None,
+        gradient_clip_algorithm: str | None = None,
+    ) -> None:
+        # Lightning refuses to clip for any fused optimiser, even where nothing is scaled.
+        plugin = self.trainer.precision_plugin
+        clip = plugin.clip_grad_by_value if gradient_clip_algorithm == "value" else plugin.clip_grad_by_norm
+        if gradient_clip_val:
+            clip(optimizer, gradient_clip_val)
+
     def on_train_epoch_start(self) -> None:
-        if self.trainer.optimizers:
-            self.log("train/lr", self.trainer.optimizers[0].param_groups[0]["lr"], sync_dist=True)
+        if self.trainer.optimizers and (groups := self.trainer.optimizers[0].param_groups):
+            self.log("train/lr", groups[0]["lr"], sync_dist=True)
 
     def training_step(self, batch: Batch, batch_idx: int) -> torch.Tensor:
         loss = self.training_loss(batch)
-        size = len(batch["inputs"])
+        size = len(batch["target"])
         self.log(
             "train/loss", loss, on_step=False, on_epoch=True, batch_size=size, sync_dist=True, prog_bar=True
         )
@@ -48,7 +86,7 @@ class Task(LightningModule):
             )
 
     def on_validation_start(self) -> None:
-        cases = getattr(self.trainer.datamodule, "cases", None)  # type: ignore[attr-defined]
+        cases = getattr(self.data, "described_cases", None)
         self.metrics = self.new_metrics(cases, self.trainer.state.fn == "fit").to(self.device)
 
     def on_test_start(self) -> None:

@@ -2,21 +2,31 @@
 
 import logging
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
+from pkgutil import resolve_name
 
 from medshift.errors import InputError
 from medshift.files import SYNTHETIC_MARKER
 from medshift.options import choose
-from medshift.phantoms.mama_mia import write_mama_mia
 
 logger = logging.getLogger(__name__)
-PHANTOMS: dict[str, Callable[[Path, int], None]] = {"mama_mia": write_mama_mia}
+_MODULES = {
+    "mama_mia": ["mama_mia"],
+    "cbis_ddsm": ["cbis_ddsm", "cbis_ddsm_kaggle"],
+    "cmmd": ["cmmd"],
+    "inbreast": ["inbreast"],
+    "tommy": ["tommy"],
+    "mammography": ["mammography", "mammography_xor"],
+    "breakhis": ["breakhis"],
+    "ubc_ocean": ["ubc_ocean", "ubc_ocean_tiles"],
+}
+# By name, so that a command imports only the phantom that it writes.
+PHANTOMS = {name: f"{__name__}.{module}:write_{name}" for module, names in _MODULES.items() for name in names}
 
 
 def write_phantom(dataset: str, folder: Path, seed: int = 0) -> None:
     """Write the dataset's phantom into a new or empty folder. The same seed gives the same scans."""
-    write = choose(PHANTOMS, dataset, "dataset")
+    write = resolve_name(choose(PHANTOMS, dataset, "dataset"))
     if seed < 0:
         raise InputError("The seed must be 0 or more.")
     if folder.exists() and any(folder.iterdir()):

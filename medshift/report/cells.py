@@ -37,5 +37,5 @@ def mean_sd_median(figures: Figures, measure: str) -> str:
     return mean_sd(figures, measure) + f" ({middle})" * bool(middle)
 
 
-def p_value(value: float) -> str:
-    return "" if pd.isna(value) else "<0.001" if value < 0.001 else f"{value:.3f}"
+def p_value(value: float | None) -> str:
+    return "" if value is None or pd.isna(value) else "<0.001" if value < 0.001 else f"{value:.3f}"

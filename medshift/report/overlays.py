@@ -11,9 +11,9 @@ from matplotlib.lines import Line2D
 from nibabel import orientations
 
 from medshift.cohorts.manifest import path_columns
+from medshift.imaging.cases import MASK, reference_column
 from medshift.imaging.grid import Grid, reoriented
 from medshift.imaging.nifti import read_grid, read_image, read_mask
-from medshift.imaging.volumes import MASK, reference_column
 from medshift.layout import RunId
 from medshift.report.items import Plot
 from medshift.report.plots import WIDTH

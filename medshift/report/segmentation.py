@@ -1,18 +1,15 @@
 """What the report shows for a segmentation study."""
 
-import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from medshift.errors import InputError
+from medshift.errors import some
 from medshift.report import cells, mama_mia, plots, tables
 from medshift.report.items import Plot, Table
 from medshift.report.overlays import overlays
 from medshift.report.studies import Section
 from medshift.report.tables import Column
 
-logger = logging.getLogger(__name__)
-
-PRIMARY_MEASURE = "dice"
+interval_method = tables.interval_method
 _MISS_RULE = "Where exactly one mask is empty, HD95 is the cohort's largest volume diagonal."
 
 
@@ -31,19 +28,29 @@ def headline(section: Section) -> Iterator[Table]:
     yield from tables.differences(section, ["dice", "hd95_mm"])
 
 
-def details(section: Section) -> Iterator[Table | Plot | str]:
-    """The rest, in order. A string is a note."""
+def comparisons(section: Section, others: Sequence[Section]) -> Iterator[Table]:
+    for other in others:
+        if (section.protocol, other.protocol, section.role) == ("lococv", "random", "test"):
+            yield from tables.gap(section, other, "dice")
+
+
+def details(section: Section) -> Iterator[Table | Plot]:
     yield plots.means_by_center(section, "dice")
     yield from plots.paired_difference(section, "dice")
     yield plots.boxes_by_center(section, "hd95_mm", _MISS_RULE)
     yield plots.distribution(section, "dice")
-    if section.role == "test":
-        try:
-            yield from overlays(section)
-        except InputError as error:
-            logger.warning(note := f"The example cases are left out: {error}")
-            yield note
     yield from _paper_tables(section)
+
+
+def pictures(section: Section) -> Iterator[Plot]:
+    if section.role == "test":
+        yield from overlays(section)
+
+
+def notes(section: Section) -> Iterator[str]:
+    cases = section.cases
+    if "sensitivity" in cases and len(empty := cases["case_id"][cases["sensitivity"].isna()].unique()):
+        yield f"The reference mask of {some(empty)} is empty. An empty prediction scores Dice 1 there."
 
 
 def _paper_tables(section: Section) -> Iterator[Table]:

@@ -9,11 +9,15 @@ from typing import Any
 
 import pandas as pd
 
-from medshift.cohorts.manifest import POOLED, read_manifest
-from medshift.cohorts.splits import held_out_column, read_splits
+from medshift.cohorts.manifest import POOLED, read_cohort
+from medshift.cohorts.splits import held_out_column, read_splits, result_marks
 from medshift.layout import RunFolder, RunId, StudyFolder, cases_name
+from medshift.metrics.grouping import RUN_COLUMNS
 from medshift.metrics.results import read_cases
-from medshift.metrics.summary import RUN_COLUMNS, paired_differences, summarise
+from medshift.metrics.set_summary import GROUPINGS
+from medshift.metrics.summary import paired_differences, summarise
+
+_WHOLE = {"level": "case", **dict.fromkeys(GROUPINGS, POOLED)}
 
 
 class Study:
@@ -22,7 +26,8 @@ class Study:
         self.description = self.folder.describe()
         self.experiment: dict[str, Any] = self.description["experiment"]
         self.runs: list[RunId] = self.description["runs"]
-        self.manifest = read_manifest(self.folder.manifest)
+        self.cohort = read_cohort(self.folder.manifest)
+        self.manifest = self.cohort.manifest
         self.splits = read_splits(self.folder.splits, self.manifest)
         self.cases = {role: self._cases(role) for role in ("test", "val")}
 
@@ -58,10 +63,15 @@ class Section:
         return self.study.description["synthetic"]
 
     @property
+    def marks(self) -> list[str]:
+        return result_marks(self.study.manifest, self.protocol)
+
+    @property
     def caveats(self) -> list[str]:
         """What must be said wherever one of the section's results appears."""
         said = {
             "Synthetic data": self.synthetic,
+            "Leaky split": "leaky" in self.marks,
             "Validation cases, not test cases": self.role == "val",
             "Unfinished study": bool(self.missing_runs),
         }
@@ -126,9 +136,9 @@ class Section:
         held_out = self.role == "test" and held_out_column(self.protocol, {})
         return f"Held-out {noun}" if held_out else noun.capitalize()
 
-    def figures(self, arm: str, center: str, metric: str) -> dict[str, Any]:
+    def figures(self, arm: str, center: str, metric: str, **scope: str) -> dict[str, Any]:
         """One row of the summary, pooled over folds. It is empty if the arm has no such cases."""
-        return self._pooled.get((arm, center, metric), {})
+        return self._pooled.get((arm, center, metric, *(_WHOLE | scope).values()), {})
 
     def run_folders(self, label: str) -> dict[RunId, RunFolder]:
         study, arm = self.arms[label]
@@ -139,9 +149,10 @@ class Section:
         }
 
     @cached_property
-    def _pooled(self) -> dict[tuple[str, str, str], dict[str, Any]]:
+    def _pooled(self) -> dict[tuple[str, ...], dict[str, Any]]:
         rows = self.summary[self.summary["fold"] == POOLED]
-        return rows.set_index(["arm", "center_id", "metric"]).to_dict("index")
+        rows = rows.assign(**{column: whole for column, whole in _WHOLE.items() if column not in rows})
+        return rows.set_index(["arm", "center_id", "metric", *_WHOLE]).to_dict("index")
 
 
 def runs_in(cases: pd.DataFrame) -> set[RunId]:

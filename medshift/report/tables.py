@@ -120,9 +120,8 @@ def sizes(section: Section) -> Table:
                 parts = ", ".join(f"{name} {size}" for name, size in counts[fold["fold"], role].items())
                 row[heading] = f"{fold[role]} ({parts})"
             rows.append({**row, "Unused": str(fold["unused"])})
-    return Table(
-        "sizes", "Split sizes", "Cases in each role. No patient is on two sides.", pd.DataFrame(rows)
-    )
+    caption = "Cases in each role." + " No patient is on two sides." * ("leaky" not in section.marks)
+    return Table("sizes", "Split sizes", caption, pd.DataFrame(rows))
 
 
 def runs(section: Section) -> Iterator[Table]:

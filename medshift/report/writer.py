@@ -15,17 +15,24 @@ from medshift.console import print_table
 from medshift.errors import InputError, some
 from medshift.files import safe_name, write_text
 from medshift.layout import DIFFERENCES, SUMMARY, StudyFolder, cases_name
+from medshift.metrics.results import MARKS
+from medshift.metrics.scores import is_classification
 from medshift.metrics.summary import paired_differences, summarise
-from medshift.report import plots, segmentation, tables
+from medshift.report import classification, plots, segmentation, tables
 from medshift.report.items import Plot, Table
 from medshift.report.studies import Section, Study, load_studies, sections_of
 from medshift.tables import write_table
 
 logger = logging.getLogger(__name__)
 
-# A task's module has PRIMARY_MEASURE, headline(section) and details(section).
-_TASKS = [segmentation]
-_TITLES = {"lococv": "Each center held out in turn", "random": "Random split, centers mixed"}
+_TITLES = {
+    "lococv": "Each center held out in turn",
+    "random": "Random split by patient",
+    "seen_unseen": "Seen and unseen domains",
+    "kfold": "Cross-validation by patient",
+    "by_image": "Split by image, which is leaky",
+    "kfold_by_image": "Cross-validation by image, which is leaky",
+}
 
 
 def write_report(folders: Sequence[Path], output: Path | None = None, test: bool = True) -> Path:
@@ -52,11 +59,12 @@ def write_report(folders: Sequence[Path], output: Path | None = None, test: bool
     )
     write_text(output / "report.html", page)
     for section in sections:
-        for table in _task(section).headline(section):
+        task = _task(section)
+        for table in [*task.headline(section), *task.comparisons(section, _beside(section, sections))]:
             print_table(
                 table.cells, " | ".join([section.name, table.title, *map(str.upper, section.caveats)])
             )
-        logger.info(tables.interval_method(section))
+        logger.info("\n".join([task.interval_method(section), *task.notes(section)]))
     if missing:
         logger.warning(f"Not finished, so not in the report: {some(missing)}.")
     logger.info(f"Report: {output / 'report.html'}")
@@ -66,16 +74,30 @@ def write_report(folders: Sequence[Path], output: Path | None = None, test: bool
 def _output_folder(studies: Sequence[Study], output: Path | None) -> Path:
     first = studies[0].folder.path
     if output is None:
-        return first if len(studies) == 1 else first.parent / safe_name("+".join(s.name for s in studies))
+        output = first if len(studies) == 1 else first.parent / safe_name("+".join(s.name for s in studies))
     if StudyFolder(output).description.exists() and (len(studies) > 1 or output.resolve() != first):
         raise InputError(
             f"{output} is a study, and this report would replace its results. Give another --output."
+        )
+    ours = StudyFolder(output).description.exists() or (output / "report.html").exists()
+    if not ours and (taken := [path.name for path in StudyFolder(output).results if path.exists()]):
+        raise InputError(
+            f"{output} holds {some(taken)}, which a report would replace. Give another --output."
         )
     return output
 
 
 def _task(section: Section) -> ModuleType:
-    return next(task for task in _TASKS if task.PRIMARY_MEASURE in section.cases)
+    """It has `headline`, `comparisons`, `notes`, `details`, `pictures` and `interval_method`."""
+    return classification if is_classification(section.cases) else segmentation
+
+
+def _beside(section: Section, sections: Sequence[Section]) -> list[Section]:
+    """The other sections on the same cohort."""
+    cohort = section.study.description["cohort"]
+    return [
+        other for other in sections if other is not section and other.study.description["cohort"] == cohort
+    ]
 
 
 def _write_result_tables(planned: Sequence[Section], sections: Sequence[Section], output: Path) -> None:
@@ -88,10 +110,10 @@ def _write_result_tables(planned: Sequence[Section], sections: Sequence[Section]
             summary, differences = summarise(cases), paired_differences(cases)
         results[SUMMARY].append((section, summary.assign(role=section.role)))
         results[DIFFERENCES].append((section, differences.assign(role=section.role)))
-    marked = any(section.synthetic for section in planned)
+    marks = [mark for mark in MARKS if any(mark in section.marks for section in planned)]
     for name, parts in results.items():
         if filled := [
-            part.assign(synthetic=s.synthetic) if marked else part for s, part in parts if len(part)
+            part.assign(**{mark: mark in s.marks for mark in marks}) for s, part in parts if len(part)
         ]:
             write_table(pd.concat(filled), output / name)
 
@@ -107,18 +129,21 @@ def _saved_items(section: Section, sections: Sequence[Section], output: Path) ->
 def _items(section: Section, sections: Sequence[Section]) -> Iterator[Table | Plot | str]:
     task = _task(section)
     yield from task.headline(section)
-    for other in sections if section.protocol == "lococv" and section.role == "test" else ():
-        same_cohort = other.study.description["cohort"] == section.study.description["cohort"]
-        if other.protocol == "random" and same_cohort:
-            yield from tables.gap(section, other, task.PRIMARY_MEASURE)
+    yield from task.comparisons(section, _beside(section, sections))
+    yield from task.notes(section)
     yield from task.details(section)
-    yield from plots.learning_curves(section, task.PRIMARY_MEASURE)
+    try:
+        yield from task.pictures(section)
+    except InputError as error:
+        logger.warning(note := f"The pictures of cases are left out: {error}")
+        yield note
+    yield from plots.learning_curves(section)
     yield tables.sizes(section)
     yield from dict.fromkeys(
         note
         for study in section.studies
         for note in cohort_notes(
-            study.manifest, study.splits, {section.protocol: study.experiment["protocols"][section.protocol]}
+            study.cohort, study.splits, {section.protocol: study.experiment["protocols"][section.protocol]}
         )
     )
     yield from tables.runs(section)

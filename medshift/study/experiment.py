@@ -19,10 +19,13 @@ _SET_BY_STUDY = {
     "data.splits": "--splits",
     "data.cache_dir": "--cache",
     "data.protocol": "protocols",
+    "data.protocols": "protocols",
     "data.fold": "--fold",
     "data.seed": "seeds",
     "model.network.in_channels": "data.channels",
     "model.network.out_channels": "the task's classes",
+    "model.network.input_size": "data.size",
+    "model.network.vector_length": "data.topology",
     "trainer.default_root_dir": "--output",
 }
 _OrEmpty = BeforeValidator(lambda value: {} if value is None else value)
@@ -32,11 +35,12 @@ Section = Annotated[dict[str, Any], _OrEmpty]
 class Experiment(BaseModel):
     """A resolved experiment. `data`, `model` and `trainer` are LightningCLI's, which checks them."""
 
-    model_config = ConfigDict(extra="forbid")
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
     name: str
     dataset: str | None = None
     dataset_options: Section = {}
+    tiling: Section = {}
     merge_centers: Annotated[dict[str, str], _OrEmpty] = {}
     protocols: dict[str, Section] = Field(min_length=1)
     splits: str | None = None
@@ -115,7 +119,9 @@ def _check_arm(experiment: Experiment, arm: str, assigned: list[str]) -> None:
                 f"Arm {arm} has no {section}.class_path. Add it, or extend a shipped experiment."
             )
     for key in assigned:
-        if key in before and (key not in after or after[key] != before[key]):
+        # An arm with no such section at all, as trees have no network, overrides nothing in it.
+        has_section = any(other.startswith(key.rpartition(".")[0] + ".") for other in after)
+        if key in before and has_section and (key not in after or after[key] != before[key]):
             raise InputError(f"Arm {arm} would override --set {key}. Set arms.{arm}.{key} instead.")
     for key in _SET_BY_STUDY.keys() & after.keys():
         raise InputError(

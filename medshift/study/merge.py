@@ -43,6 +43,8 @@ def with_init_args(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     items = {key: with_init_args(item) for key, item in value.items()}
+    if "as_class" in items:  # another class with the same settings
+        items["class_path"] = items.pop("as_class")
     if "class_path" not in items:
         return items
     return {**{key: items.pop(key) for key in _BESIDE_INIT_ARGS if key in items}, "init_args": items}

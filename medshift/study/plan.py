@@ -1,16 +1,20 @@
 """A study before it touches the disk: its cases, splits and runs, and each run's config."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from medshift.cohorts.datasets import load_cohort
-from medshift.cohorts.manifest import is_synthetic, merge_centers, write_manifest
-from medshift.cohorts.splits import make_splits, read_splits
+from medshift.cohorts.groups import JOINED, join_identical
+from medshift.cohorts.manifest import Cohort, is_synthetic, merge_centers, read_manifest, write_cohort
+from medshift.cohorts.splits import make_splits, read_splits, result_marks
 from medshift.files import portable_path
+from medshift.imaging.cache import ArrayCache
+from medshift.imaging.cases import SLIDE, find_identical
 from medshift.layout import FORMAT_VERSION, RunId, StudyFolder
 from medshift.options import choose
 from medshift.study.experiment import Experiment
@@ -22,25 +26,57 @@ from medshift.yamlfiles import write_yaml
 class Plan:
     experiment: Experiment
     manifest: pd.DataFrame
-    splits: pd.DataFrame
+    left_out: pd.DataFrame
     seeds: list[int]
     cache: Path
 
     @classmethod
-    def make(cls, experiment: Experiment, data: Path, cache: Path, extra_seeds: Sequence[int] = ()) -> "Plan":
+    def make(
+        cls,
+        experiment: Experiment,
+        data: Path,
+        cache: Path,
+        extra_seeds: Sequence[int] = (),
+        dry_run: bool = False,
+    ) -> "Plan":
         cohort = load_cohort(data, experiment.dataset, experiment.dataset_options)
-        manifest = merge_centers(cohort, experiment.merge_centers)
-        if experiment.splits is None:
-            splits = make_splits(manifest, experiment.protocols)
-        else:
-            splits = read_splits(Path(experiment.splits), manifest, experiment.protocols)
-        return cls(experiment, manifest, splits, sorted({*experiment.seeds, *extra_seeds}), cache.resolve())
+        if SLIDE in cohort.manifest:
+            from medshift.imaging.tiling import tiled  # only slides need libvips
+
+            cohort = tiled(cohort, cache, experiment.tiling, write=not dry_run)
+        manifest = merge_centers(cohort.manifest, experiment.merge_centers)
+        return cls(
+            experiment, manifest, cohort.left_out, sorted({*experiment.seeds, *extra_seeds}), cache.resolve()
+        )
+
+    def joined_by_pixels(self) -> "Plan":
+        """This plan, or a new one if decoding shows that different patients share an image."""
+        joined = join_identical(self.manifest, find_identical(self.manifest, ArrayCache(self.cache)))
+        return self if joined is self.manifest else replace(self, manifest=joined)
+
+    def joined_as_in(self, study: StudyFolder) -> "Plan":
+        """With the patients joined that the study found before, so that a rerun need decode nothing."""
+        saved = read_manifest(study.manifest).set_index("case_id")
+        if JOINED not in saved:
+            return self
+        joined = self.manifest["case_id"].map(saved[JOINED]).fillna("")
+        return replace(self, manifest=self.manifest.assign(**{JOINED: joined}))
+
+    @cached_property
+    def splits(self) -> pd.DataFrame:
+        if self.experiment.splits is None:
+            return make_splits(self.manifest, self.experiment.protocols)
+        return read_splits(Path(self.experiment.splits), self.manifest, self.experiment.protocols)
+
+    @property
+    def cohort(self) -> Cohort:
+        return Cohort(self.manifest, self.left_out)
 
     @property
     def synthetic(self) -> bool:
         return is_synthetic(self.manifest)
 
-    @property
+    @cached_property
     def runs(self) -> list[RunId]:
         """Arms change fastest, so that an unfinished study already has pairs to compare."""
         return [
@@ -77,7 +113,7 @@ class Plan:
         return {"seed_everything": run.seed, "arm": run.arm, **config, "wandb": wandb}
 
     def write_tables(self, study: StudyFolder) -> None:
-        write_manifest(self.manifest, study.manifest)
+        write_cohort(self.cohort, study.manifest)
         write_table(self.splits, study.splits)
 
     def write_description(self, study: StudyFolder, cohort: str, demo: bool) -> None:
@@ -85,7 +121,7 @@ class Plan:
             "format_version": FORMAT_VERSION,
             "synthetic": self.synthetic,
             "demo": demo,
-            "leaky": False,  # no splits with a patient on two sides pass the checks
+            "leaky": any("leaky" in result_marks(self.manifest, name) for name in self.experiment.protocols),
             "cohort": cohort,
             "experiment": self.experiment.model_dump(),
             "runs": [run._asdict() for run in self.runs],

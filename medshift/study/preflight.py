@@ -25,17 +25,20 @@ class Preflight:
     def __init__(self, plan: Plan, selected: Sequence[RunId], scratch: StudyFolder) -> None:
         self.plan, self.selected, self._scratch = plan, selected, scratch
         plan.write_tables(scratch)
-        for run in selected:
-            fold_roles(plan.splits, run.protocol, run.fold, run.seed)
+        roles = {run: fold_roles(plan.splits, run.protocol, run.fold, run.seed) for run in selected}
         self.arms = {arm: self._parse(run) for arm, run in {run.arm: run for run in selected}.items()}
         self.missing: dict[str, int] = {}
         for arm, parsed in self.arms.items():
-            with _naming(arm):
+            with _naming(f"Arm {arm}"):
                 parsed.datamodule.require_labels()
                 parsed.try_step()
                 self.missing |= parsed.datamodule.missing_from_cache(list(plan.manifest.index))
                 if (parsed.config.trainer.max_epochs or 0) < 1:
                     raise InputError("trainer.max_epochs must be set, to 1 or more.")
+        for run in selected:
+            with _naming(f"Run {run}"):
+                parsed = self.arms[run.arm]
+                parsed.model.check_fold(parsed.datamodule, plan.manifest["case_id"].map(roles[run]))
 
     @property
     def cache_bytes(self) -> int:
@@ -58,6 +61,10 @@ class Preflight:
         require_space(self.plan.cache, self.cache_bytes)
         for parsed in self.arms.values() if self.missing else ():
             parsed.datamodule.fill_cache(list(self.plan.manifest.index))
+
+    def fill_for_models(self) -> None:
+        for parsed in self.arms.values():
+            parsed.datamodule.fill_for_model(list(self.plan.manifest.index))
 
     def check_against(self, study: StudyFolder, started: Sequence[RunId]) -> None:
         """Refuse to mix these settings with the results that the folder already holds."""
@@ -82,7 +89,7 @@ class Preflight:
         )
 
     def _parse(self, run: RunId) -> RunParser:
-        with _naming(run.arm):
+        with _naming(f"Arm {run.arm}"):
             return RunParser(self.plan.config(run, self._scratch, relative=False))
 
 
@@ -93,8 +100,8 @@ def preflight(plan: Plan, selected: Sequence[RunId]) -> Iterator[Preflight]:
 
 
 @contextmanager
-def _naming(arm: str) -> Iterator[None]:
+def _naming(subject: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"Arm {arm}: {error}") from None
+        raise InputError(f"{subject}: {error}") from None

@@ -16,6 +16,7 @@ from medshift.console import print_table
 from medshift.errors import InputError, counted, some
 from medshift.files import safe_name
 from medshift.imaging.cache import free_bytes
+from medshift.imaging.cases import SLIDE
 from medshift.layout import RunId, StudyFolder
 from medshift.phantoms import write_phantom
 from medshift.report import write_report
@@ -61,9 +62,15 @@ def run_study(request: Request) -> list[RunId]:
         started = [run for run in earlier if study.run(run).started]
         data = request.data or stack.enter_context(_demo_cohort(experiment, request, study))
         seeds = [*request.seeds, *(run.seed for run in started)]
-        plan = Plan.make(experiment, data, request.cache or study.path / "cache", seeds)
+        plan = Plan.make(experiment, data, request.cache or study.path / "cache", seeds, request.dry_run)
+        plan = plan.joined_as_in(study) if started and study.manifest.exists() else plan
         selected = plan.select(request.arms, request.folds, request.seeds)
         _introduce(plan)
+        if SLIDE in plan.manifest:
+            logger.info(
+                f"Dry run: {counted(len(selected), 'run')}. Sizes count slides, which are not tiled yet."
+            )
+            return []
 
         from medshift.study.preflight import preflight  # Lightning and MONAI take seconds to import
 
@@ -78,7 +85,15 @@ def run_study(request: Request) -> list[RunId]:
         if pending or request.prepare_only:
             logger.info(f"Cache: {checked.cache_bytes / 1e9:.2f} GB to add to {plan.cache}")
             checked.fill_cache()
+            if (joined := plan.joined_by_pixels()) is not plan:
+                _introduce(plan := joined)
+                checked = stack.enter_context(
+                    preflight(plan, plan.select(request.arms, request.folds, request.seeds))
+                )
+                checked.check_against(study, started)
+                pending = [run for run in pending if run in plan.runs]
         if request.prepare_only:
+            checked.fill_for_models()
             return []
 
         for table in study.results:  # rebuilt from the runs, so a deleted run leaves no rows behind
@@ -144,7 +159,7 @@ def _demo_cohort(experiment: Experiment, request: Request, study: StudyFolder) -
 def _introduce(plan: Plan) -> None:
     if plan.synthetic:
         logger.warning("SYNTHETIC DATA: these results say nothing about real scans.")
-    for note in cohort_notes(plan.manifest, plan.splits, plan.experiment.protocols):
+    for note in cohort_notes(plan.cohort, plan.splits, plan.experiment.protocols):
         logger.info(note)
     print_table(
         split_sizes(plan.splits, plan.manifest),

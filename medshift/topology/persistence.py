@@ -15,11 +15,7 @@ def diagrams(channel: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         Two float64 arrays of (birth, death) rows with birth < death, in no set order. The first holds the
         one bar that never dies, whose death is infinite.
     """
-    # gudhi.sklearn.CubicalPersistence only dispatches to these, and would bring in scikit-learn.
-    from gudhi._pers_cub_low_dim_ext import (
-        _persistence_on_a_line,
-        _persistence_on_rectangle_from_top_cells,
-    )
+    from gudhi.sklearn.cubical_persistence import CubicalPersistence  # 8-bit Betti curves never need it
 
     channel = np.asarray(channel)
     if channel.dtype.kind not in "buif" or channel.ndim != 2 or not channel.size:
@@ -30,7 +26,5 @@ def diagrams(channel: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     cells = np.array(channel, np.float64, order="C")
     if not np.isfinite(cells).all():
         raise InputError("diagrams was given NaN or infinite pixels. Replace them with finite values.")
-    if min(cells.shape) <= 2:  # too thin to hold a hole
-        return _persistence_on_a_line(cells.min(axis=np.argmin(cells.shape))), np.empty((0, 2))
-    components, holes = _persistence_on_rectangle_from_top_cells(cells, 0.0)
-    return components, holes
+    ((components, holes),) = CubicalPersistence([0, 1]).fit_transform([cells])
+    return components.reshape(-1, 2), holes.reshape(-1, 2)

@@ -15,6 +15,8 @@ from medshift.yamlfiles import read_yaml, write_yaml
 
 logger = logging.getLogger(__name__)
 warnings.filterwarnings("ignore", ".*does not have many workers.*")
+warnings.filterwarnings("ignore", ".*in eval mode at the start of training.*")  # a frozen backbone
+warnings.filterwarnings("ignore", ".*will run with no optimizer.*")  # trees
 warnings.filterwarnings("ignore", ".*smaller than the logging interval.*")
 
 
@@ -39,14 +41,14 @@ def lightning_command(command: str, args: list[str]) -> None:
     checkpoint = parsed.config.ckpt_path or trained.best
     with closing(Run(parsed, folder)) as run:
         if command == "fit":
-            if not folder.config.exists():
+            if not (folder.config.exists() or parsed.config.trainer.fast_dev_run):
                 _save_config(parsed, folder)
             run.fit()
         elif command == "predict":
             run.predict(checkpoint)
         else:
             run.score("test" if command == "test" else "val", checkpoint)
-    logger.info(f"{'Synthetic results' if run.synthetic else 'Results'} are in {folder.path}")
+    logger.info(f"{' '.join([*run.marks, 'results']).capitalize()} are in {folder.path}")
 
 
 def _folder_for(parsed: RunParser, home: RunFolder, command: str) -> RunFolder:
@@ -54,6 +56,8 @@ def _folder_for(parsed: RunParser, home: RunFolder, command: str) -> RunFolder:
     current = parsed.settings()
     changes = changed_settings(read_yaml(home.record)["settings"], current) if home.started else {}
     names = [f"{key}={new}" for key, (_, new) in changes.items()]
+    if command != "fit" and home.best.exists() and not home.trained:
+        names.append("unfinished")  # results in the folder itself would mark the run as done
     if checkpoint := parsed.config.ckpt_path:
         checkpoint = checkpoint.resolve()
         if command == "fit" and (changes or checkpoint != home.last.resolve()):

@@ -17,6 +17,7 @@ from medshift.models import Task
 from medshift.training.tracking import Wandb
 
 _LINKS = {"in_channels": "in_channels", "num_classes": "out_channels"}
+_OPTIONAL_LINKS = {"input_size": "input_size", "vector_length": "vector_length"}
 # Where and how fast a run happens. None of these changes what it computes.
 _INCIDENTAL = (
     *("config", "ckpt_path", "arm", "wandb"),
@@ -54,7 +55,7 @@ class RunParser(LightningCLI):
         parser.add_argument("--arm", type=str, default="default", help="The run's arm in its result tables.")
         parser.add_argument("--wandb", type=Wandb, default=Wandb())
         parser.link_arguments("seed_everything", "data.init_args.seed")
-        for source, target in _LINKS.items():
+        for source, target in (_LINKS | _OPTIONAL_LINKS).items():
             parser.link_arguments(
                 f"data.{source}", f"model.init_args.network.init_args.{target}", apply_on="instantiate"
             )
@@ -80,6 +81,7 @@ class RunParser(LightningCLI):
             raise
         except (TypeError, ValueError) as error:
             raise InputError(f"The model or data cannot be built. Check their settings. {error}") from None
+        self.model.attach(self.datamodule)
         if (network := getattr(self.model, "network", None)) is not None:
             # The links skip a network that lacks the argument, which would keep its own default.
             accepted = inspect.signature(type(network)).parameters
@@ -109,11 +111,13 @@ class RunParser(LightningCLI):
         batch = self.datamodule.blank_batch()
         try:
             with torch.inference_mode():
-                self.model.eval().training_loss(batch)
+                self.model.try_batch(batch)
+        except InputError:
+            raise
         except (AssertionError, AttributeError, RuntimeError, TypeError, ValueError) as error:
             raise InputError(
-                f"The network and loss cannot take inputs of shape {self.datamodule.input_shape}. A U-Net "
-                f"needs each side to be a multiple of the product of its strides, and larger. {error}"
+                f"The network and loss cannot take inputs of shape {self.datamodule.input_shape}. "
+                f"{self.model.shape_advice} {error}"
             ) from None
 
 

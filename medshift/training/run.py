@@ -12,15 +12,16 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
-from medshift.cohorts.manifest import is_synthetic
+from medshift.cohorts.splits import result_marks
 from medshift.errors import InputError, some
 from medshift.layout import RunFolder, RunId
-from medshift.metrics.results import write_results
+from medshift.metrics.results import MARKS, write_results
 from medshift.training.callbacks import Checkpoints, Predictions
+from medshift.training.exposure import record_exposure, refuse_exposed
 from medshift.training.parser import RunParser
 from medshift.training.precision import best_precision, device_name
 from medshift.training.tracking import wandb_logger
-from medshift.yamlfiles import read_yaml, write_yaml
+from medshift.yamlfiles import write_yaml
 
 logger = logging.getLogger(__name__)
 
@@ -34,34 +35,35 @@ class Run:
         self.id = RunId(
             self.data.protocol or "custom", parsed.config.arm, self.data.fold or "custom", self.data.seed
         )
-        self.synthetic = is_synthetic(self.data.cases)
-        self.checkpoints = Checkpoints(folder, self.model.monitor, self.synthetic)
+        self.marks = result_marks(self.data.cases, self.data.protocol)
+        self.checkpoints = Checkpoints(folder, self.model, self.marks)
 
     @cached_property
     def trainer(self) -> Trainer:
         options = self.parsed.config_init.trainer
-        own = [self.checkpoints, Predictions(self.folder, self.data)]
+        own = [self.checkpoints, Predictions(self.folder, self.data, self.marks)]
         self.folder.path.mkdir(parents=True, exist_ok=True)
         try:
             return self.parsed.build_trainer(
                 default_root_dir=self.folder.path,
                 precision=options.precision or best_precision(options.accelerator),
-                callbacks=[*_listed(options.callbacks), *own],
+                callbacks=[*_listed(options.callbacks), *own * (not options.fast_dev_run)],
                 logger=[*_listed(options.logger), *self._wandb()] or False,
             )
         except (MisconfigurationException, ValueError) as error:
             raise InputError(f"The trainer cannot be built. Check its settings. {error}") from None
 
-    @property
-    def trained(self) -> bool:
-        return self.folder.best.exists() and read_yaml(self.folder.record).get("trained", False)
-
     def fit(self) -> None:
         """Train, going on from the folder's last finished epoch if it has one."""
-        if self.trained:
+        if self.folder.trained:
             logger.info(f"{self.folder.path} is already trained. --trainer.default_root_dir DIR trains anew.")
             return
+        if self.parsed.config.trainer.fast_dev_run:  # a trial leaves nothing behind
+            self.trainer.fit(self.model, datamodule=self.data)
+            return
         self._record(trained=False)
+        if self.trainer.is_global_zero:
+            record_exposure(self.data, self.folder.best)
         last = self.folder.last if self.folder.last.exists() else None
         self.trainer.fit(self.model, datamodule=self.data, ckpt_path=last, weights_only=True)
         if not self.folder.best.exists():
@@ -74,6 +76,8 @@ class Run:
     def score(self, role: str, checkpoint: Path) -> None:
         """Write the role's table, with every one of its cases in it."""
         self._check(checkpoint)
+        if role == "test":
+            refuse_exposed(self.data, checkpoint)
         self.trainer.limit_val_batches = self.trainer.limit_test_batches = 1.0
         evaluate = self.trainer.test if role == "test" else self.trainer.validate
         evaluate(self.model, datamodule=self.data, ckpt_path=checkpoint, weights_only=True)
@@ -81,10 +85,8 @@ class Run:
         if lost := sorted(set(self.data.cases["case_id"][self.data.rows(role)]) - set(scored["case_id"])):
             raise RuntimeError(f"The model did not score {some(lost)}.")
         if self.trainer.is_global_zero:
-            columns = [*RunId._fields, "case_id", "patient_id", "center_id", *self.model.metrics.measures]
-            write_results(
-                scored.assign(**self.id._asdict())[columns], self.folder.cases(role), self.synthetic
-            )
+            columns = list(dict.fromkeys([*RunId._fields, *scored]))
+            write_results(scored.assign(**self.id._asdict())[columns], self.folder.cases(role), self.marks)
 
     def predict(self, checkpoint: Path) -> None:
         self._check(checkpoint)
@@ -112,10 +114,10 @@ class Run:
 
     def _wandb(self) -> list[Logger]:
         options = self.parsed.config_init.wandb
-        if options.mode == "off":
+        if options.mode in ("off", False):
             return []
-        labels = {**self.id._asdict(), "synthetic": self.synthetic}
-        name = f"{self.id}{' (synthetic)' * self.synthetic}"
+        labels = {**self.id._asdict(), **{mark: mark in self.marks for mark in MARKS}}
+        name = " ".join([str(self.id), *(f"({mark})" for mark in self.marks)])
         return [wandb_logger(options, self.folder.path, name, labels, self.parsed.settings())]
 
     def _record(self, **state: Any) -> None:

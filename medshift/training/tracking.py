@@ -20,7 +20,7 @@ class Wandb:
         group: The group that the run is shown in. A study uses its name.
     """
 
-    mode: Literal["offline", "online", "off"] = "offline"
+    mode: Literal["offline", "online", "off", False] = "offline"  # YAML 1.1 reads a bare off as false
     project: str = "medshift"
     entity: str | None = None
     group: str | None = None
@@ -31,7 +31,7 @@ def wandb_logger(
 ) -> WandbLogger:
     # Offline mode alone leaves wandb's crash reports on.
     os.environ["WANDB_ERROR_REPORTING"] = "false"
-    os.environ["WANDB_MODE"] = options.mode
+    os.environ["WANDB_MODE"] = mode = str(options.mode)
     import wandb
 
     # Console text, paths, the command line and git details can all hold patient IDs.
@@ -55,8 +55,8 @@ def wandb_logger(
         project=options.project,
         entity=options.entity,
         group=options.group,
-        mode=options.mode,
-        tags=["synthetic"] if labels["synthetic"] else [],
+        mode=mode,
+        tags=[label for label, value in labels.items() if value is True],
         config={**shareable, **labels},
         settings=private,
     )
