@@ -14,6 +14,7 @@ from medshift.phantoms.dicom import view_code
 
 CBIS_LAYOUTS = ("tcia", "tcia_classic", "kaggle")
 _SIDE = 16
+_CMMD_FIRST = 10**5  # so that no stand-in is also one of CBIS's
 
 
 def build_cbis(samples, folder, layout):
@@ -53,7 +54,7 @@ def build_cmmd(samples, folder):
     for name in ("CMMD_clinicaldata_revision.xlsx", "metadata.csv"):
         shutil.copyfile(source / name, folder / name)
     headers = pd.read_csv(source / "dicom_headers.csv", index_col="image_id").to_dict("index")
-    for number, line in enumerate((source / "file_listing.txt").read_text().splitlines()):
+    for number, line in enumerate((source / "file_listing.txt").read_text().splitlines(), _CMMD_FIRST):
         path = folder / line
         header = headers[f"{path.parts[-4]}_{path.stem}"]
         view = {"cranio-caudal": "CC", "medio-lateral oblique": "MLO"}[header["CodeMeaning"]]

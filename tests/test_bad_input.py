@@ -103,6 +103,41 @@ def test_bad_settings(refused, options, message):
     assert message in refused(*options)
 
 
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (
+            lambda table: table.assign(mask_path=table["mask_path"].replace({MASK: MASK.replace("3", "2")})),
+            "same file",
+        ),
+        (
+            lambda table: table.drop(columns="patient_id").assign(PatientID=table.index // 2),
+            "patientid repeats",
+        ),
+        (lambda table: table.assign(center_id=["St Mary", "St\xa0Mary", "B"] * 4), "center_id is spelt"),
+        (
+            lambda table: table.assign(center_id=table["center_id"].replace("ISPY1", "Ispy1")),
+            "spells it Ispy1",
+        ),
+    ],
+)
+def test_manifests_that_would_leak_or_mislead(refused, copy, change, message):
+    change(pd.read_csv(copy / "manifest.csv")).to_csv(copy / "changed.csv", index=False)
+    assert message in refused(data=copy / "changed.csv")
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [({"role": "train"}, "yet trains"), ({"protocol": "lococv."}, "no case has the role")],
+)
+def test_check_finds_a_leak_or_a_stray_row_in_splits(cli, refused, download, tmp_path, cells, message):
+    splits = pd.read_csv(download / "splits.csv")
+    splits.loc[splits.query("fold == 'DUKE' and role == 'test'").index[0], list(cells)] = list(cells.values())
+    splits.to_csv(path := tmp_path / "splits.csv", index=False)
+    assert message in cli("check", download / "manifest.csv", "--splits", path, status=2)
+    assert message in refused("--splits", path)
+
+
 def test_the_papers_four_columns_serve_the_one_channel_arm_only(refused, cli, copy, tmp_path):
     table = pd.read_csv(copy / "manifest.csv")[["case_id", "img_path", "mask_path", "center_id"]]
     table.to_csv(meta := copy / "mama_mia_meta.csv", index=False)

@@ -76,6 +76,14 @@ def test_a_magnification_with_too_few_patients_is_named_and_stops_nothing():
     assert "400X (4 cases, 2 patients) has too few" in notes(manifest, "random", within="magnification")
 
 
+def test_a_patient_has_one_role_at_every_magnification():
+    manifest = labelled({"A": 30}, 2).assign(magnification=["40X", "100X"] * 30).drop(index=[0, 7, 12])
+    rows = roles(manifest, "random", within="magnification")
+    assert rows.groupby("patient_id")["role"].nunique().max() == 1 and rows["fold"].equals(
+        rows["magnification"]
+    )
+
+
 def test_only_protocols_marked_leaky_split_a_patient():
     manifest = labelled({"A": 20}, 10)
     for name in ("by_image", "kfold_by_image"):

@@ -55,7 +55,7 @@ def test_the_papers_tables_hold_our_figures_with_the_published_ones_beside_them(
 
     page = (paper / "report.html").read_text()
     assert "Where we differ" in page and "ISPY1 (171 cases) is merged into ISPY2" in page
-    assert "example cases are left out" in page and "Synthetic" not in page
+    assert "pictures of cases are left out" in page and "Synthetic" not in page
     assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="(.*?)"', page))
     assert len(list(paper.glob("figures/*.pdf"))) == page.count("<img") == 8
     assert len(list(paper.glob("tables/*.tex"))) == page.count("<table")

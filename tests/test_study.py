@@ -1,6 +1,9 @@
 """Whole studies, through the command line."""
 
 import shutil
+import subprocess
+import sys
+import time
 from pathlib import Path
 
 import nibabel
@@ -134,6 +137,31 @@ def test_other_settings_or_weights_write_beside_the_runs_results(cli, moved):
 def test_untrained_weights_are_never_tested(cli, moved):
     shutil.rmtree(moved / RUN / "checkpoints")
     assert "best.ckpt does not exist" in cli("test", "--config", moved / RUN / "config.yaml", status=2)
+
+
+def test_weights_are_never_tested_on_patients_that_they_met(cli, moved):
+    printed = cli("test", "--config", moved / RUN / "config.yaml", "--data.fold", "DUKE", status=2)
+    assert "trained or validated on the patients of the test cases DUKE_0" in printed
+
+
+def test_a_report_never_replaces_a_users_own_table(cli, finished, tmp_path):
+    (tmp_path / "cases.csv").write_text("mine")
+    assert "would replace" in cli("report", finished, "--output", tmp_path, status=2)
+
+
+def test_a_terminated_study_stops_its_run_and_testing_that_does_not_finish_it(cli, download, tmp_path):
+    options = ["--arm", "3ch", "--fold", "NACT", "--set", "trainer.max_epochs=500", "--wandb", "off"]
+    history = tmp_path / RUN / "history.csv"
+    with subprocess.Popen(
+        [sys.executable, "-m", "medshift", *arguments(download, tmp_path, *options)]
+    ) as study:
+        while not history.exists() and study.poll() is None:
+            time.sleep(0.1)
+        study.terminate()
+    epochs = history.read_text()
+    cli("test", "--config", tmp_path / RUN / "config.yaml")
+    assert (study.returncode, history.read_text()) == (130, epochs)
+    assert [path.parent.name for path in tmp_path.rglob("cases.csv")] == ["unfinished"]
 
 
 class CrashOnce(Callback):

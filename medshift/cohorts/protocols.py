@@ -26,10 +26,6 @@ Share = Annotated[float, Field(gt=0, lt=1)]
 ONLY_FOLD = "mixed"
 
 
-class TooFewPatients(InputError):
-    """The cases are sound, but cannot fill every role."""
-
-
 def lococv(
     manifest: pd.DataFrame,
     by: str = "center_id",
@@ -47,13 +43,13 @@ def lococv(
     local = dict(iter(manifest.groupby(by)))
     patients = {name: set(cases["patient_id"]) for name, cases in local.items()}
     if len(patients) < 2:
-        raise TooFewPatients(
+        raise InputError(
             f"Leaving one center out needs two or more, and every case has {by} {some(patients)}. "
             "Add another center's cases, or use the random protocol."
         )
     held_out = [name for name, ids in patients.items() if len(ids) >= min_test]
     if not held_out:
-        raise TooFewPatients(
+        raise InputError(
             f"No {by} has the {min_test} patients needed to be held out; the largest has "
             f"{max(map(len, patients.values()))}. Add cases, or --set protocols.lococv.min_test=N."
         )
@@ -61,7 +57,7 @@ def lococv(
         name: pools_of(manifest[~manifest["patient_id"].isin(patients[name])], by, seed) for name in held_out
     }
     if starved := [name for name, pools in sources.items() if size_of(pools) < 2]:
-        raise TooFewPatients(
+        raise InputError(
             f"Holding out {some(starved)} leaves under 2 patients to train and validate on. "
             "Add cases from other centers, and check that patient IDs are not reused across centers."
         )
@@ -96,7 +92,7 @@ def random(
     n_train, n_val, n_test = sizes or (max(total - n_val - n_test, 1), n_val, n_test)
     if n_train + n_val + n_test > total:
         cure = "Use shares instead: --set protocols.random.sizes=null" if sizes else "Add cases"
-        raise TooFewPatients(f"{total} patients cannot be split {n_train}/{n_val}/{n_test}. {cure}.")
+        raise InputError(f"{total} patients cannot be split {n_train}/{n_val}/{n_test}. {cure}.")
     roles = {}
     for role, size in {"test": n_test, "val": n_val, "train": n_train}.items():
         roles[role], pools = take(pools, proportional_counts(pools, size))
@@ -124,7 +120,7 @@ def seen_unseen(
     counts = {name: 0 if name in decided else share_of(len(pool), test_share) for name, pool in pools.items()}
     test, rest = take(pools, counts)
     if not pools:
-        raise TooFewPatients(
+        raise InputError(
             f"Every case is a test case, as its center ({some(centers.unique())}) is unseen or its "
             "official_split says so. Add cases to train on, or --set protocols.seen_unseen.unseen=[]."
         )
@@ -143,7 +139,7 @@ def kfold(
     strata = [stratum for cases in by_home(manifest, by).values() for stratum in strata_of(cases, seed)]
     patients = [patient for stratum in strata for patient in stratum]
     if len(patients) < k:
-        raise TooFewPatients(f"{len(patients)} patients cannot fill {k} folds. Add cases, or lower k.")
+        raise InputError(f"{len(patients)} patients cannot fill {k} folds. Add cases, or lower k.")
     folds = []
     for number in range(k):
         test = patients[number::k]
@@ -155,7 +151,7 @@ def kfold(
 
 def _train_and_val(pools: Pools, val_share: float) -> dict[str, Pools]:
     if (size := size_of(pools)) < 2:
-        raise TooFewPatients("Under 2 patients are left to train and validate on. Add cases.")
+        raise InputError("Under 2 patients are left to train and validate on. Add cases.")
     val, train = take(pools, proportional_counts(pools, min(share_of(size, val_share), size - 1)))
     return {"train": train, "val": val}
 

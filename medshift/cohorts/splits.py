@@ -16,7 +16,7 @@ from medshift.cohorts.manifest import (
     is_marked,
     is_synthetic,
 )
-from medshift.cohorts.protocols import LEAKY, ONLY_FOLD, PROTOCOLS, TooFewPatients
+from medshift.cohorts.protocols import LEAKY, ONLY_FOLD, PROTOCOLS
 from medshift.errors import InputError, refuse, some
 from medshift.options import call_with_options, choose
 from medshift.tables import read_table
@@ -88,26 +88,32 @@ def _kept_together(manifest: pd.DataFrame, protocol: str) -> pd.DataFrame:
 
 
 def _split(manifest: pd.DataFrame, name: str, options: Mapping[str, Any]) -> pd.DataFrame:
-    """With the option `within`, each value of that column has folds of its own, if it can fill them."""
+    """With the option `within`, each value of that column has folds of its own, if it can fill them.
+
+    Patients are split once, so that one value's validation patients are never another's test patients.
+    """
     protocol, own_options = choose(PROTOCOLS, name, "protocol"), dict(options)
     cases, within = _kept_together(manifest, name), own_options.pop("within", None)
     if within is None:
         return call_with_options(protocol, cases, own_options, f"protocols.{name}")
-    tables, faults = [], []
-    for value, part in cases.groupby(domain_column(cases, str(within))):
-        try:
-            folds = call_with_options(protocol, part, own_options, f"protocols.{name}")
-            trained = folds[folds["role"] == "train"].merge(part.filter(["case_id", LABEL]))
-            if LABEL in trained and trained.groupby("fold")[LABEL].nunique().min() < 2:
-                raise TooFewPatients("Training would have only one class. Add cases.")
-        except TooFewPatients as error:
-            faults.append(f"{within} {value}: {error}")
-        else:
-            tables.append(
-                folds.assign(fold=(f"{value}-" + folds["fold"]).mask(folds["fold"] == ONLY_FOLD, value))
-            )
-    refuse(f"The protocol {name}", [] if tables else faults)
-    return pd.concat(tables)
+    cases = cases.assign(within=domain_column(cases, str(within)))
+    stratified = cases.assign(stratum=cases["within"] + "/" + cases.get("stratum", ""))
+    rows = call_with_options(protocol, stratified, own_options, f"protocols.{name}")
+    rows = rows.merge(cases.filter(["case_id", "within", LABEL]))
+    rows["fold"] = (rows["within"] + "-" + rows["fold"]).mask(rows["fold"] == ONLY_FOLD, rows["within"])
+    tested = rows[rows["fold"].isin(rows["fold"][rows["role"] == "test"])]
+    starved = [fold["within"].iloc[0] for _, fold in tested.groupby("fold") if not _can_train(fold)]
+    if (kept := tested[~tested["within"].isin(starved)]).empty:
+        raise InputError(
+            f"No {within} has enough patients to train on two classes, validate and test. Add cases, or "
+            f"pool them with --set protocols.{name}.within=null."
+        )
+    return kept
+
+
+def _can_train(fold: pd.DataFrame) -> bool:
+    classes = fold[LABEL][fold["role"] == "train"].str.lower().nunique() if LABEL in fold else 2
+    return set(fold["role"]) == set(ROLES) and classes > 1
 
 
 def _for_seed(splits: pd.DataFrame, seed: str) -> pd.DataFrame:

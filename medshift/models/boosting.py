@@ -87,6 +87,10 @@ class Boosting(Classifier):
         self.log("train/loss", loss, on_step=False, on_epoch=True, batch_size=len(rows))
         self.trainer.should_stop = True
 
+    def validation_step(self, batch: Batch, batch_idx: int) -> None:
+        if not self.trainer.sanity_checking:  # which comes before there are any trees
+            super().validation_step(batch, batch_idx)
+
     def forward(self, vectors: torch.Tensor) -> torch.Tensor:
         if self.booster is None:
             raise InputError("The trees are not fitted. Fit them, or load a checkpoint.")

@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 import torch
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
-from monai.inferers import sliding_window_inference
 
 from medshift.errors import InputError, refuse
 from medshift.metrics.torchmetric import SegmentationMetrics
@@ -63,6 +62,8 @@ class Segmentation(Task):
 
     def predict_step(self, batch: Batch, batch_idx: int) -> list[np.ndarray]:
         """The boolean mask of each volume, on its source's grid."""
+        from monai.inferers import sliding_window_inference  # seconds, which no other task should pay
+
         window = batch["window"][0].tolist()
         margins = sliding_window_inference(batch["inputs"].float(), window, 1, self._margin, self.overlap)
         assert isinstance(margins, torch.Tensor)

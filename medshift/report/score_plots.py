@@ -72,7 +72,7 @@ def confusion_matrices(section: Section) -> Iterator[Plot]:
     side, across = 1.2 + 0.22 * len(classes), min(len(arms), 4 if len(classes) < 4 else 3)
     for group in single_groups(section):
         cases, down = _cases(section, group), math.ceil(len(arms) / across)
-        figure = Figure(figsize=(max(plots.WIDTH, 1 + side * across), (side + 0.3) * down + 0.2))
+        figure = Figure(figsize=(max(plots.WIDTH, 1 + side * across), (side + 0.5) * down + 0.2))
         for place, arm in enumerate(arms):
             rows = cases[cases["arm"] == arm]
             counts = pd.crosstab(rows[LABEL], rows["predicted"]).reindex(
@@ -80,7 +80,7 @@ def confusion_matrices(section: Section) -> Iterator[Plot]:
             )
             axes = figure.add_subplot(down, across, place + 1)
             _draw_counts(axes, counts / max(rows["seed"].nunique(), 1), labelled=place % across == 0)
-            axes.set_title(arm)
+            axes.set(title=f"{arm}, {group.label}", xlabel="Predicted", ylabel="True" * (place % across == 0))
         caption = "Cases by true class (rows) and predicted class, averaged over seeds. Shading is by row."
         yield Plot(f"confusion_{group.label}", f"Confusion matrices, {group.label}", caption, figure)
 
@@ -110,7 +110,7 @@ def _panels(
     groups = single_groups(section)
     across = len(groups) if len(groups) <= _PANELS_ACROSS - 1 else 3
     down = math.ceil(len(groups) / across)
-    figure = Figure(figsize=(plots.WIDTH, 0.6 + down * min(plots.WIDTH / across, 2.4)))
+    figure = Figure(figsize=(plots.WIDTH, 0.6 + down * (0.3 + min(plots.WIDTH / across, 2.4))))
     runs = []
     for place, group in enumerate(groups):
         axes = figure.add_subplot(

@@ -40,6 +40,7 @@ class Experiment(BaseModel):
     name: str
     dataset: str | None = None
     dataset_options: Section = {}
+    phantom: str | None = None
     tiling: Section = {}
     merge_centers: Annotated[dict[str, str], _OrEmpty] = {}
     protocols: dict[str, Section] = Field(min_length=1)

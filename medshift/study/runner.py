@@ -152,7 +152,7 @@ def _demo_cohort(experiment: Experiment, request: Request, study: StudyFolder) -
     with tempfile.TemporaryDirectory(prefix="medshift-") as scratch:
         folder = (Path(scratch) if request.dry_run else study.path) / "phantom"
         if not folder.exists():
-            write_phantom(experiment.dataset, folder)
+            write_phantom(experiment.phantom or experiment.dataset, folder)
         yield folder
 
 
