@@ -1,30 +1,25 @@
 """The `medshift` command: arguments to calls. Each command imports only what it needs."""
 
-import argparse
+import errno
+import os
 import signal
 import sys
+import threading
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
+from medshift.arguments import LIGHTNING_COMMANDS, command_parser
 from medshift.errors import BAD_INPUT_STATUS, InputError
 
-_LIGHTNING_COMMANDS = {
-    "fit": "Train one run from a LightningCLI config",
-    "validate": "Score a run's best checkpoint on its validation cases",
-    "test": "Score a run's best checkpoint on its test cases",
-    "predict": "Save a run's predictions for its test cases",
-}
-_DATASETS = "mama_mia, cbis_ddsm, cmmd, inbreast, tommy, mammography (any of those four), breakhis, ubc_ocean"
 _INTERRUPTED_STATUS = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = list(sys.argv[1:] if argv is None else argv)
-    if argv and argv[0] in _LIGHTNING_COMMANDS:
+    if argv and argv[0] in LIGHTNING_COMMANDS:
         arguments: dict[str, Any] = {"command": argv[0], "args": argv[1:]}
     else:
-        arguments = vars(_parser().parse_args(argv))
+        arguments = vars(command_parser().parse_args(argv))
 
     from medshift.console import show_messages
 
@@ -33,7 +28,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _call(arguments.pop("command"), arguments)
     except (InputError, OSError, FloatingPointError) as error:
         print(f"medshift: {error}", file=sys.stderr)
-        return 1 if isinstance(error, FloatingPointError) else BAD_INPUT_STATUS
+        disk_is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        if disk_is_full:
+            print("medshift: free some space. The same command goes on from here.", file=sys.stderr)
+        return 1 if disk_is_full or isinstance(error, FloatingPointError) else BAD_INPUT_STATUS
     except (KeyboardInterrupt, SystemExit) as stop:
         # Lightning turns Ctrl-C into status 1, and SIGTERM into a SystemExit of its own with status 0.
         if type(stop) is SystemExit and not isinstance(stop.__context__, KeyboardInterrupt):
@@ -45,10 +43,23 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _call(command: str, arguments: dict[str, Any]) -> int:
     match command:
         case "run" | "prepare":
-            from medshift.study.runner import Request, run_study
+            from medshift.study.request import Request
+            from medshift.study.runner import run_study
 
             signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the current run stops too
-            return 1 if run_study(Request(**arguments, prepare_only=command == "prepare")) else 0
+            return run_study(Request(**arguments, prepare_only=command == "prepare"))
+        case "finish-study":
+            from medshift.study.runner import finish_study
+
+            return finish_study(**arguments)
+        case "status":
+            from medshift.study.status import show_status
+
+            show_status(**arguments)
+        case "dashboard":
+            from medshift.study.dashboard import build_dashboard
+
+            build_dashboard(**arguments)
         case "manifest" | "check" | "split":
             from medshift.commands import check_cohort, write_manifest, write_splits
 
@@ -63,6 +74,8 @@ def _call(command: str, arguments: dict[str, Any]) -> int:
 
             write_phantom(**arguments)
         case "complete-run":
+            if arguments.pop("while_input_is_open"):
+                threading.Thread(target=_exit_when_input_closes, daemon=True).start()
             from medshift.training.commands import complete_run
 
             complete_run(**arguments)
@@ -73,80 +86,8 @@ def _call(command: str, arguments: dict[str, Any]) -> int:
     return 0
 
 
-def _path(text: str) -> Path:
-    # Some shells leave the ~ in `make lococv DATA=~/scans` as it is.
-    return Path(text).expanduser()
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="medshift", description="How much does a model lose at a hospital it has never seen?"
-    )
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-
-    def command(name: str, summary: str) -> Any:
-        return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False).add_argument
-
-    def repeated(add: Any, flag: str, dest: str, summary: str, **options: Any) -> None:
-        options.setdefault("metavar", flag[2:].upper())
-        add(flag, dest=dest, action="append", default=[], help=f"{summary} (repeatable)", **options)
-
-    run = command("run", "Run a whole study, then write its report. Running it again resumes")
-    for add in (run, command("prepare", "Check a study's data and fill its cache, on a CPU")):
-        add("experiment", help="a YAML file, or a shipped name such as lococv")
-        add("--data", type=_path, metavar="PATH", help="a download or a manifest (default: a synthetic demo)")
-        add("--output", type=_path, metavar="DIR", help="the study's folder (default: runs/EXPERIMENT)")
-        add("--cache", type=_path, metavar="DIR", help="where preprocessed cases go (default: OUTPUT/cache)")
-        add("--splits", type=_path, metavar="FILE", help="your own splits, in place of generated ones")
-        repeated(add, "--set", "assignments", "change a setting of the experiment", metavar="KEY=VALUE")
-        repeated(add, "--arm", "arms", "only this arm")
-    repeated(run, "--fold", "folds", "only this fold")
-    repeated(run, "--seed", "seeds", "only this seed", type=int)
-    run("--wandb", choices=["offline", "online", "off"], help="where wandb logs go (default: offline)")
-    run("--no-test", dest="test", action="store_false", help="score and report validation cases only")
-    run("--dry-run", action="store_true", help="list the runs, their sizes and the disk needed")
-
-    add = command("report", "Write tables and figures from saved results. Several folders are compared")
-    add("folders", type=_path, nargs="+", metavar="DIR")
-    add("--output", type=_path, metavar="DIR", help="default: the study's folder, or one beside several")
-    add("--no-test", dest="test", action="store_false", help="report validation cases only")
-
-    add = command("manifest", "List a download's cases as a manifest, without decoding pixels")
-    add("dataset", help=_DATASETS)
-    add("root", type=_path, help="the download's folder")
-    add("--output", type=_path, required=True, metavar="FILE")
-    add("--late-phase", type=int, metavar="N", help="the late phase's index (default: each case's last)")
-    repeated(add, "--set", "assignments", "set one of the reader's options", metavar="OPTION=VALUE")
-
-    add = command("check", "Open every file of a manifest and list all problems")
-    add("path", type=_path, metavar="MANIFEST")
-    add("--splits", type=_path, metavar="FILE", help="check a splits file too")
-
-    add = command("split", "Write a protocol's splits for a manifest")
-    add("path", type=_path, metavar="MANIFEST")
-    add(
-        "--protocol",
-        required=True,
-        metavar="NAME",
-        help="lococv, random, seen_unseen, kfold, or the leaky by_image and kfold_by_image",
-    )
-    add("--output", type=_path, required=True, metavar="FILE")
-    add("--by", metavar="COLUMN", help="the column to hold out or stratify by (default: center_id)")
-    add("--seed", type=int, metavar="N", help="default: 0")
-    add("--experiment", metavar="NAME", help="take merge_centers and the protocol's options from this one")
-    add("--cache", type=_path, metavar="DIR", help="a study's cache, which saves decoding the images again")
-    repeated(add, "--set", "assignments", "set one of the protocol's options", metavar="OPTION=VALUE")
-
-    add = command("phantom", "Write a synthetic download in a dataset's real layout")
-    add("dataset", help=f"{_DATASETS}; or cbis_ddsm_kaggle, mammography_xor, ubc_ocean_tiles")
-    add("folder", type=_path, metavar="DIR")
-    add("--seed", type=int, default=0, metavar="N", help="default: 0")
-
-    for name, summary in _LIGHTNING_COMMANDS.items():
-        command(name, summary)
-
-    # What `run` starts for each run. Having no help keeps it out of the list of commands.
-    add = commands.add_parser("complete-run").add_argument
-    add("config", type=_path)
-    add("--no-test", dest="test", action="store_false")
-    return parser
+def _exit_when_input_closes() -> None:
+    """A run can be resumed from any moment, and must not outlive the study that started it."""
+    while os.read(0, 1):
+        pass
+    os._exit(_INTERRUPTED_STATUS)

@@ -1,6 +1,6 @@
 """The error that means "fix your input", which the command line shows without a traceback."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 BAD_INPUT_STATUS = 2
 
@@ -14,6 +14,11 @@ def refuse(subject: object, problems: Sequence[str]) -> None:
     if problems:
         listed = "\n".join(f"  - {problem}" for problem in problems)
         raise InputError(f"{subject} has {counted(len(problems), 'problem')}:\n{listed}")
+
+
+def require(section: str, rules: Mapping[str, bool]) -> None:
+    """Refuse a section's settings, with every rule that they break."""
+    refuse(f"The {section} section", [f"{section}.{rule}." for rule, kept in rules.items() if not kept])
 
 
 def counted(number: int, noun: str) -> str:

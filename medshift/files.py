@@ -27,6 +27,12 @@ def atomic(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+def remove_partial_files(folder: Path) -> None:
+    """Delete what `atomic` left when its process was killed. Nothing else may be writing there."""
+    for path in folder.glob(f".{'[0-9a-f]' * 12}.*"):
+        path.unlink()
+
+
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as partial:
         partial.write_text(text, encoding="utf-8")

@@ -35,6 +35,7 @@ class RunFolder:
         self.config = path / "config.yaml"
         self.record = path / "run.yaml"
         self.log = path / "log.txt"
+        self.failure = path / "failed.txt"
         self.history = path / "history.csv"
         self.best = path / "checkpoints" / "best.ckpt"
         self.last = path / "checkpoints" / "last.ckpt"
@@ -49,6 +50,10 @@ class RunFolder:
     @property
     def trained(self) -> bool:
         return self.best.exists() and read_yaml(self.record).get("trained", False)
+
+    @property
+    def finished_epochs(self) -> int:
+        return self.history.read_bytes().count(b"\n") - 1 if self.history.exists() else 0
 
     def cases(self, role: str) -> Path:
         return self.path / cases_name(role)

@@ -11,6 +11,7 @@ from medshift.cohorts.splits import make_splits
 from medshift.files import SYNTHETIC_MARKER
 from medshift.phantoms.mama_mia import write_mama_mia
 from medshift.tables import write_table
+from tests.tasks import write_configs
 
 # Two test workers share the cores, and the runs that they start inherit this.
 os.environ["OMP_NUM_THREADS"] = "1"
@@ -64,3 +65,8 @@ def cli(capsys):
         return printed
 
     return run
+
+
+@pytest.fixture(scope="module")
+def configs(tmp_path_factory):
+    return write_configs(tmp_path_factory.mktemp("tasks"))

@@ -55,3 +55,22 @@ class DomainSampler(EpochSampler):
         order = generator.permutation(streams).T.ravel().tolist()
         slots = range(self.rank * self.num_samples, (self.rank + 1) * self.num_samples)
         return [(self.epoch * self.total_size + slot, order[slot]) for slot in slots]
+
+
+class WholeBatchSampler(DistributedSampler):
+    """Deals whole evaluation batches to the ranks, so that no score depends on how many there are.
+
+    A rank that would be a batch short repeats the first, and the metrics count its cases once.
+    """
+
+    def __init__(self, cases: int, batch_size: int, ranks: int, rank: int) -> None:
+        super().__init__(range(cases), ranks, rank, shuffle=False)  # type: ignore[arg-type]
+        batches = [range(start, min(start + batch_size, cases)) for start in range(0, cases, batch_size)]
+        batches += batches[:1] * (-len(batches) % ranks)
+        self.positions = [position for batch in batches[rank::ranks] for position in batch]
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self.positions)
+
+    def __len__(self) -> int:
+        return len(self.positions)

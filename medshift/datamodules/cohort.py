@@ -16,7 +16,7 @@ from medshift.cohorts.groups import is_filler, join_identical
 from medshift.cohorts.manifest import ID_COLUMNS, missing_files, shared_files
 from medshift.cohorts.protocols import LEAKY
 from medshift.cohorts.splits import fold_roles, make_splits, read_splits
-from medshift.datamodules.batches import EpochSampler, collate
+from medshift.datamodules.batches import EpochSampler, WholeBatchSampler, collate
 from medshift.errors import InputError, refuse, some
 from medshift.files import digest, file_signature
 from medshift.imaging.cache import ArrayCache
@@ -224,17 +224,16 @@ class CohortDataModule(LightningDataModule):
 
     def train_dataloader(self) -> DataLoader:
         rows, trainer = self.rows("train"), self.trainer
-        ranks, rank = (trainer.world_size, trainer.global_rank) if trainer else (1, 0)
-        sampler = self.sampler(rows, ranks, rank)
+        sampler = self.sampler(rows, *self._ranks)
         # Lightning starts the workers of a resumed run before it tells the sampler the epoch.
         sampler.set_epoch(trainer.current_epoch if trainer else 0)
         return self._loader(self.training_set(rows), batch_size=self.batch_size, sampler=sampler)
 
     def val_dataloader(self) -> DataLoader:
-        return self._loader(self.evaluation_set(self.rows("val")), batch_size=self.evaluation_batch_size)
+        return self._evaluation_loader(self.rows("val"))
 
     def test_dataloader(self) -> DataLoader:
-        return self._loader(self.evaluation_set(self.rows("test")), batch_size=self.evaluation_batch_size)
+        return self._evaluation_loader(self.rows("test"))
 
     def predict_dataloader(self) -> DataLoader:
         return self.test_dataloader()
@@ -242,6 +241,15 @@ class CohortDataModule(LightningDataModule):
     def on_after_batch_transfer(self, batch: dict[str, Any], dataloader_idx: int) -> dict[str, Any]:
         # Inputs travel in the cache's float16, and widen on the device.
         return {**batch, "inputs": batch["inputs"].float()}
+
+    @property
+    def _ranks(self) -> tuple[int, int]:
+        """How many there are, and which this is."""
+        return (self.trainer.world_size, self.trainer.global_rank) if self.trainer else (1, 0)
+
+    def _evaluation_loader(self, rows: list[int]) -> DataLoader:
+        sampler = WholeBatchSampler(len(rows), self.evaluation_batch_size, *self._ranks)
+        return self._loader(self.evaluation_set(rows), batch_size=self.evaluation_batch_size, sampler=sampler)
 
     def _loader(self, dataset: Dataset, **options: Any) -> DataLoader:
         on_gpu = self.trainer is not None and self.trainer.strategy.root_device.type == "cuda"

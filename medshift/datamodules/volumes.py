@@ -11,7 +11,7 @@ import torch
 from medshift.cohorts.manifest import path_columns
 from medshift.datamodules.cohort import CohortDataModule
 from medshift.datamodules.patches import Case, Patches, WholeVolumes
-from medshift.errors import refuse
+from medshift.errors import refuse, require
 from medshift.imaging.cache import require_space
 from medshift.imaging.cases import MASK, reference_column
 from medshift.imaging.nifti import write_mask
@@ -53,7 +53,7 @@ class VolumeDataModule(CohortDataModule):
             f"channels must be one or more `_path` columns other than {MASK}": bool(self.channels)
             and all(column.endswith("_path") and column != MASK for column in self.channels),
         }
-        refuse("The data section", [f"data.{rule}." for rule, kept in rules.items() if not kept])
+        require("data", rules)
         super().__post_init__()
         self._volumes: dict[int, CachedVolume] = {}
 

@@ -7,7 +7,7 @@ import torch
 from torch.nn import functional
 
 from medshift.datamodules import CohortDataModule, HistologyDataModule
-from medshift.errors import InputError, refuse
+from medshift.errors import InputError, require
 from medshift.models.classification import Classifier, Monitor
 from medshift.models.task import Batch
 
@@ -45,7 +45,7 @@ class Boosting(Classifier):
                 0 < share <= 1 for share in (rate, row_share, column_share)
             ),
         }
-        refuse("The model section", [f"model.{rule}." for rule, kept in rules.items() if not kept])
+        require("model", rules)
         self.trees, self.top_features = trees, top_features
         self.options = {
             "max_depth": depth,
@@ -54,6 +54,7 @@ class Boosting(Classifier):
             "colsample_bytree": column_share,
         }
         self.automatic_optimization = False
+        self.unused = torch.nn.Parameter(torch.zeros(1))  # DDP refuses a module without one
         self.booster: Any = None
         self.columns: list[int] = []
 
@@ -84,7 +85,7 @@ class Boosting(Classifier):
             )
             self._fit(vectors, target)
         loss = functional.cross_entropy(self(torch.from_numpy(vectors)), torch.from_numpy(target))
-        self.log("train/loss", loss, on_step=False, on_epoch=True, batch_size=len(rows))
+        self.log("train/loss", loss.item(), on_step=False, on_epoch=True, batch_size=len(rows))
         self.trainer.should_stop = True
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:

@@ -12,7 +12,7 @@ from torch.nn import functional
 from medshift.cohorts.labels import BINARY
 from medshift.cohorts.manifest import ID_COLUMNS
 from medshift.datamodules.images import ImageDataModule
-from medshift.errors import InputError, refuse
+from medshift.errors import InputError, require
 from medshift.metrics.scores import log_odds, score_columns
 from medshift.metrics.torchmetric import ClassificationMetrics
 from medshift.models.task import Batch, Task
@@ -34,7 +34,7 @@ class Classifier(Task):
             "monitor balanced_accuracy needs model.threshold: null": monitor != "balanced_accuracy"
             or threshold is None,
         }
-        refuse("The model section", [f"model.{rule}." for rule, kept in rules.items() if not kept])
+        require("model", rules)
         self.monitor, self.threshold = monitor, threshold
         self.chosen_cutoff = 0.0  # the Youden threshold as a logit, once a fit has validated
 
@@ -78,6 +78,8 @@ class Classifier(Task):
             raise InputError(f"no center has both classes in validation, so none gives an AUC. {cure}")
 
     def new_metrics(self, cases: pd.DataFrame | None, in_training: bool) -> ClassificationMetrics:
+        if in_training and cases is not None:  # by center alone, which keeps an epoch's validation quick
+            cases = cases[["center_id"]]
         metrics = ClassificationMetrics(self.classes, cases)
         metrics.cutoff = self.cutoff
         return metrics

@@ -5,7 +5,7 @@ import pandas as pd
 import torch
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 
-from medshift.errors import InputError, refuse
+from medshift.errors import InputError, require
 from medshift.metrics.torchmetric import SegmentationMetrics
 from medshift.models.schedule import warmup_cosine
 from medshift.models.task import Batch, Task
@@ -44,7 +44,7 @@ class Segmentation(Task):
             "weight_decay and model.warmup_epochs must be 0 or more": min(weight_decay, warmup_epochs) >= 0,
             "overlap must be at least 0 and under 1": 0 <= overlap < 1,
         }
-        refuse("The model section", [f"model.{rule}." for rule, kept in rules.items() if not kept])
+        require("model", rules)
         self.network, self.loss = network, loss
         self.lr, self.weight_decay, self.warmup_epochs, self.min_lr = lr, weight_decay, warmup_epochs, min_lr
         self.overlap = overlap

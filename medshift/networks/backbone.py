@@ -5,8 +5,7 @@ import math
 import torch
 from torch import nn
 
-from medshift.errors import InputError
-from medshift.networks.settings import require
+from medshift.errors import InputError, require
 from medshift.networks.weights import build_model
 
 
@@ -32,7 +31,7 @@ class Backbone(nn.Module):
 
     def __init__(self, name: str, weights: str, input_size: tuple[int, int]) -> None:
         super().__init__()
-        require({"input_size must be positive": min(input_size) > 0})
+        require("model.network", {"input_size must be positive": min(input_size) > 0})
         self.name, self.input_size = name, input_size
         try:
             self.model = build_model(name, weights, input_size)

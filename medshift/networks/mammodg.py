@@ -7,10 +7,10 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from medshift.errors import require
 from medshift.networks.backbone import Backbone
 from medshift.networks.bags import DualStreamHead, MeanHead, contrastive_losses, mix_styles, tile
 from medshift.networks.crossview import CrossViewEnhancement
-from medshift.networks.settings import require
 from medshift.networks.stages import find_stages
 from medshift.networks.views import FusionHead
 
@@ -71,6 +71,7 @@ class MammoDG(nn.Module):
         super().__init__()
         counts = {"gate_reduction": gate_reduction, "tiles": tiles, "width": width}
         require(
+            "model.network",
             {
                 "in_channels must be 2, for the CC and the MLO view": in_channels == 2,
                 "out_channels must be 2 or more": out_channels >= 2,
@@ -83,7 +84,7 @@ class MammoDG(nn.Module):
                 "style_alpha must be positive": style_alpha > 0,
                 "heads must be positive and divide model.network.width": heads >= 1 and width % heads == 0,
                 "dropout must be at least 0 and under 1": 0 <= dropout < 1,
-            }
+            },
         )
         self.tiles, self.view_losses = tiles, view_losses
         self.contrastive_weight = contrastive_weight if multi_instance else 0.0

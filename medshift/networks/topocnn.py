@@ -7,9 +7,8 @@ from typing import Self
 import torch
 from torch import nn
 
-from medshift.errors import InputError
+from medshift.errors import InputError, require
 from medshift.networks.backbone import Backbone
-from medshift.networks.settings import require
 
 
 class TopoCNN(nn.Module):
@@ -52,6 +51,7 @@ class TopoCNN(nn.Module):
     ) -> None:
         super().__init__()
         require(
+            "model.network",
             {
                 "in_channels must be 1 or 3": in_channels in (1, 3),
                 "out_channels must be 2 or more": out_channels >= 2,
@@ -61,7 +61,7 @@ class TopoCNN(nn.Module):
                 "topology_widths must list one or more positive widths": min(topology_widths, default=0) >= 1,
                 "head_widths must list one or more positive widths": min(head_widths, default=0) >= 1,
                 "dropout must be at least 0 and under 1": 0 <= dropout < 1,
-            }
+            },
         )
         self.frozen, self.vector_length = frozen, vector_length
         self.backbone = Backbone(backbone, weights, input_size)

@@ -7,8 +7,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from medshift.errors import require
 from medshift.networks.backbone import Backbone
-from medshift.networks.settings import require
 
 
 class SingleView(nn.Module):
@@ -32,10 +32,11 @@ class SingleView(nn.Module):
     ) -> None:
         super().__init__()
         require(
+            "model.network",
             {
                 "in_channels must be 1 or more": in_channels >= 1,
                 "out_channels must be 2 or more": out_channels >= 2,
-            }
+            },
         )
         self.backbone = Backbone(backbone, weights, input_size)
         self.head = nn.Linear(self.backbone.shape[0], out_channels)
@@ -78,11 +79,12 @@ class MultiView(nn.Module):
     ) -> None:
         super().__init__()
         require(
+            "model.network",
             {
                 "in_channels and model.network.hidden must be 1 or more": min(in_channels, hidden) >= 1,
                 "out_channels must be 2 or more": out_channels >= 2,
                 "dropout must be at least 0 and under 1": 0 <= dropout < 1,
-            }
+            },
         )
         stream = Backbone(backbone, weights, input_size)
         self.streams = nn.ModuleList([stream, *(copy.deepcopy(stream) for _ in range(in_channels - 1))])

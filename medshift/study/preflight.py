@@ -5,18 +5,23 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+import torch
+
 from medshift.cohorts.splits import fold_roles
 from medshift.errors import InputError, refuse, some
 from medshift.files import digest
 from medshift.imaging.cache import require_space
 from medshift.layout import RunId, StudyFolder
+from medshift.study.devices import Ranks, job_environments
 from medshift.study.plan import Plan
 from medshift.training.parser import RunParser, changed_settings
 from medshift.yamlfiles import read_yaml
 
-# best.ckpt holds the weights; last.ckpt holds them and AdamW's two moments.
-_WEIGHT_COPIES = 4
-_OTHER_OUTPUT = "Give another --output, or restore what the runs were made with."
+# best.ckpt and last.ckpt each hold the weights and Adam's two moments.
+_WEIGHT_COPIES = 6
+_OTHER_OUTPUT = (
+    "Restore what the runs were made with, set them aside with --redo ARM, or give another --output."
+)
 
 
 class Preflight:
@@ -53,6 +58,24 @@ class Preflight:
     def epochs(self, run: RunId) -> int:
         return self.arms[run.arm].config.trainer.max_epochs
 
+    def ranks(self, run: RunId) -> Ranks:
+        trainer = self.arms[run.arm].config.trainer
+        if (
+            not (isinstance(trainer.devices, int) or str(trainer.devices).isdigit())
+            or int(trainer.devices) < 1
+        ):
+            raise InputError(f"--jobs and --slurm need trainer.devices as a count, not {trainer.devices}.")
+        return Ranks(trainer.num_nodes, int(trainer.devices))
+
+    def job_environments(self, runs: Sequence[RunId], jobs: int) -> list[dict[str, str]]:
+        trainers = [self.arms[run.arm].config.trainer for run in runs]
+        if any(trainer.num_nodes > 1 for trainer in trainers):
+            raise InputError("A run on several nodes needs --slurm, which starts its processes on each.")
+        if (jobs := min(jobs, len(runs))) == 1:
+            return job_environments(1, 1, 0)
+        gpus = torch.cuda.device_count() * any(trainer.accelerator != "cpu" for trainer in trainers)
+        return job_environments(jobs, max(self.ranks(run).devices for run in runs), gpus)
+
     def checkpoint_bytes(self, run: RunId) -> int:
         return _WEIGHT_COPIES * sum(weight.nbytes for weight in self.arms[run.arm].model.parameters())
 
@@ -77,11 +100,8 @@ class Preflight:
             recorded = read_yaml(study.run(run).record)["settings"]
             for key, (old, new) in changed_settings(recorded, self._parse(run).settings()).items():
                 group, _, part = key.partition(".")
-                change = (
-                    f"the cohort's {part} changed"
-                    if group == "cohort"
-                    else f"{key} was {old} and is now {new}"
-                )
+                hashed = {"cohort": f"the cohort's {part} changed", "source": f"the file of {part} changed"}
+                change = hashed.get(group, f"{key} was {old} and is now {new}")
                 affected.setdefault(change, []).append(run)
         refuse(
             f"Reusing {study.path}",

@@ -4,140 +4,140 @@ import logging
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-import filelock
-import pandas as pd
-
-from medshift.cohorts.notes import cohort_notes
-from medshift.cohorts.splits import fold_roles, split_sizes
-from medshift.console import print_table
-from medshift.errors import InputError, counted, some
-from medshift.files import safe_name
-from medshift.imaging.cache import free_bytes
+from medshift.errors import BAD_INPUT_STATUS, InputError, counted, some
 from medshift.imaging.cases import SLIDE
 from medshift.layout import RunId, StudyFolder
+from medshift.locks import LOCK, holding
+from medshift.options import choose
 from medshift.phantoms import write_phantom
 from medshift.report import write_report
 from medshift.study.experiment import Experiment, load_experiment
 from medshift.study.launch import launch
 from medshift.study.merge import leaves
+from medshift.study.overview import introduce, list_runs
 from medshift.study.plan import Plan
+from medshift.study.redo import set_aside
+from medshift.study.request import Request
 from medshift.yamlfiles import write_yaml
 
 logger = logging.getLogger(__name__)
+_SUBMITTING_SECONDS = 300  # a cache job can start while the command that submitted it still holds the folder
 
 
-@dataclass
-class Request:
-    """The arguments of `medshift run`."""
+def run_study(request: Request) -> int:
+    """Do what the request asks, and return the exit status."""
+    if request.jobs < 1 or (request.jobs > 1 and request.slurm):
+        raise InputError(
+            "--jobs must be 1 or more, and is not for --slurm, whose file says how many run at once."
+        )
+    if request.slurm:
+        from medshift.study import slurm
 
-    experiment: str
-    data: Path | None = None
-    output: Path | None = None
-    cache: Path | None = None
-    splits: Path | None = None
-    assignments: Sequence[str] = ()
-    arms: Sequence[str] = ()
-    folds: Sequence[str] = ()
-    seeds: Sequence[int] = ()
-    wandb: str | None = None
-    test: bool = True
-    dry_run: bool = False
-    prepare_only: bool = False
-
-
-def run_study(request: Request) -> list[RunId]:
-    """Do what the request asks, and return the runs that failed."""
-    demo = request.data is None
-    experiment = _experiment(request)
-    study = StudyFolder(
-        (request.output or Path("runs", safe_name(experiment.name + "-demo" * demo))).resolve()
-    )
+        cluster = slurm.read_options(request.slurm)
+    experiment = request.resolved_experiment()
+    study = request.study(experiment)
     with ExitStack() as stack:
         if not (request.dry_run or request.prepare_only):
-            stack.enter_context(_owning(study))
+            stack.enter_context(_owning(study, _SUBMITTING_SECONDS if request.set_up_only else 2))
         earlier = study.describe()["runs"] if study.description.exists() and not request.prepare_only else []
-        started = [run for run in earlier if study.run(run).started]
+        for arm in request.redo:
+            choose(dict.fromkeys([*experiment.arms, *(run.arm for run in earlier)]), arm, "arm")
+        redone = [run for run in earlier if run.arm in request.redo and study.run(run).started]
+        started = [run for run in earlier if run.arm not in request.redo and study.run(run).started]
         data = request.data or stack.enter_context(_demo_cohort(experiment, request, study))
-        seeds = [*request.seeds, *(run.seed for run in started)]
-        plan = Plan.make(experiment, data, request.cache or study.path / "cache", seeds, request.dry_run)
-        plan = plan.joined_as_in(study) if started and study.manifest.exists() else plan
+        plan = _plan(request, experiment, data, study, started)
         selected = plan.select(request.arms, request.folds, request.seeds)
-        _introduce(plan)
+        introduce(plan)
         if SLIDE in plan.manifest:
             logger.info(
                 f"Dry run: {counted(len(selected), 'run')}. Sizes count slides, which are not tiled yet."
             )
-            return []
+            return 0
 
         from medshift.study.preflight import preflight  # Lightning and MONAI take seconds to import
 
         checked = stack.enter_context(preflight(plan, selected))
         checked.check_against(study, started)
         role = "test" if request.test else "val"
-        pending = [run for run in selected if not study.run(run).cases(role).exists()]
+        pending = [run for run in selected if run in redone or not study.run(run).cases(role).exists()]
         if request.dry_run:
             checkpoints = sum(checked.checkpoint_bytes(run) for run in pending if run not in started)
-            _list_runs(plan, selected, pending, checked.cache_bytes, checkpoints)
-            return []
+            list_runs(plan, selected, pending, checked.cache_bytes, checkpoints)
+            return 0
+        if request.slurm and pending:
+            set_up = partial(run_study, replace(request, slurm=None, set_up_only=True))
+            slurm.submit(cluster, set_up, study, {run: checked.ranks(run) for run in pending}, request.test)
+            return 0
+        here = not (request.prepare_only or request.set_up_only)
+        environments = checked.job_environments(pending, request.jobs) if here and pending else []
         if pending or request.prepare_only:
             logger.info(f"Cache: {checked.cache_bytes / 1e9:.2f} GB to add to {plan.cache}")
             checked.fill_cache()
             if (joined := plan.joined_by_pixels()) is not plan:
-                _introduce(plan := joined)
-                checked = stack.enter_context(
-                    preflight(plan, plan.select(request.arms, request.folds, request.seeds))
-                )
-                checked.check_against(study, started)
+                introduce(plan := joined)
                 pending = [run for run in pending if run in plan.runs]
+                checked = stack.enter_context(preflight(plan, pending))
+                checked.check_against(study, started)
         if request.prepare_only:
             checked.fill_for_models()
-            return []
+            return 0
 
         for table in study.results:  # rebuilt from the runs, so a deleted run leaves no rows behind
             table.unlink(missing_ok=True)
+        set_aside(study, redone)
         plan.write_tables(study)
-        plan.write_description(study, checked.cohort, demo)
+        plan.write_description(study, checked.cohort, request.demo)
         for run in {*pending, *started}:
             write_yaml(plan.config(run, study), study.run(run).config)
         logger.info(f"{counted(len(pending), 'run')} to do, {len(selected) - len(pending)} already done.")
-        failed = launch(study, {run: checked.epochs(run) for run in pending}, request.test)
-        if any(study.run(run).cases("val").exists() for run in plan.runs):
-            write_report([study.path], test=request.test)
+        if request.set_up_only:
+            return 0
+        failed = launch(study, {run: checked.epochs(run) for run in pending}, request.test, environments)
+        _publish(study, request.test)
         if failed:
             logger.error(f"Failed: {some(failed)}. The same command tries them again.")
-        return failed
+        return BAD_INPUT_STATUS if BAD_INPUT_STATUS in failed.values() else int(bool(failed))
 
 
-def _experiment(request: Request) -> Experiment:
-    experiment = load_experiment(request.experiment, request.data is None, request.assignments)
-    if request.splits:
-        experiment.splits = str(request.splits.resolve())
-    if request.wandb:
-        experiment.wandb["mode"] = request.wandb
-    return experiment
+def finish_study(path: Path, test: bool) -> int:
+    """What follows a scheduler's runs. The exit status is 1 if one that was set up is not done."""
+    study = StudyFolder(path.resolve())
+    with holding(study.path, _SUBMITTING_SECONDS):
+        _publish(study, test)
+    folders = [study.run(run) for run in study.describe()["runs"]]
+    return int(
+        any(run.config.exists() and not run.cases("test" if test else "val").exists() for run in folders)
+    )
+
+
+def _publish(study: StudyFolder, test: bool) -> None:
+    if any(study.run(run).cases("val").exists() for run in study.describe()["runs"]):
+        write_report([study.path], test=test)
+
+
+def _plan(
+    request: Request, experiment: Experiment, data: Path, study: StudyFolder, started: Sequence[RunId]
+) -> Plan:
+    seeds = [*request.seeds, *(run.seed for run in started)]
+    plan = Plan.make(experiment, data, request.cache or study.path / "cache", seeds, request.dry_run)
+    return plan.joined_as_in(study) if started and study.manifest.exists() else plan
 
 
 @contextmanager
-def _owning(study: StudyFolder) -> Iterator[None]:
+def _owning(study: StudyFolder, patience: float) -> Iterator[None]:
     """Hold the folder against other commands, and refuse one whose files are not a study's."""
-    lock = study.path / ".lock"
-    if not (study.description.exists() or lock.exists()):
+    if not (study.description.exists() or (study.path / LOCK).exists()):
         tables = [study.manifest, study.splits, *study.results]
         if taken := [path.name for path in tables if path.exists()]:
             raise InputError(
                 f"{study.path} holds {some(taken)}, which a study would replace. Give another --output."
             )
-    study.path.mkdir(parents=True, exist_ok=True)
-    try:
-        with filelock.FileLock(lock, timeout=0):
-            yield
-    except filelock.Timeout:
-        raise InputError(
-            f"Another command is working in {study.path}. Wait for it, or give another --output."
-        ) from None
+    with holding(study.path, patience):
+        yield
 
 
 @contextmanager
@@ -146,7 +146,9 @@ def _demo_cohort(experiment: Experiment, request: Request, study: StudyFolder) -
         raise InputError(f"The experiment {experiment.name} names no dataset to imitate. Give --data.")
     full_size = dict(leaves(load_experiment(request.experiment, False, request.assignments).model_dump()))
     shrunk = [
-        f"{key}={value}" for key, value in leaves(experiment.model_dump()) if full_size.get(key) != value
+        f"{key}={value}"
+        for key, value in leaves(load_experiment(request.experiment, True, request.assignments).model_dump())
+        if full_size.get(key) != value
     ]
     logger.warning(f"No --data, so this is a small demo. It changes {some(shrunk, 20) or 'no setting'}.")
     with tempfile.TemporaryDirectory(prefix="medshift-") as scratch:
@@ -154,35 +156,3 @@ def _demo_cohort(experiment: Experiment, request: Request, study: StudyFolder) -
         if not folder.exists():
             write_phantom(experiment.phantom or experiment.dataset, folder)
         yield folder
-
-
-def _introduce(plan: Plan) -> None:
-    if plan.synthetic:
-        logger.warning("SYNTHETIC DATA: these results say nothing about real scans.")
-    for note in cohort_notes(plan.cohort, plan.splits, plan.experiment.protocols):
-        logger.info(note)
-    print_table(
-        split_sizes(plan.splits, plan.manifest),
-        f"{plan.experiment.name}: {counted(len(plan.manifest), 'case')}",
-    )
-
-
-def _list_runs(
-    plan: Plan, selected: Sequence[RunId], pending: Sequence[RunId], cache_bytes: int, checkpoint_bytes: int
-) -> None:
-    rows = [
-        {
-            "run": run,
-            **fold_roles(plan.splits, run.protocol, run.fold, run.seed).value_counts()[
-                ["train", "val", "test"]
-            ],
-            "epochs": plan.experiment.arm_settings(run.arm)["trainer"]["max_epochs"],
-            "state": "to do" if run in pending else "done",
-        }
-        for run in selected
-    ]
-    print_table(pd.DataFrame(rows), f"Dry run: {counted(len(selected), 'run')}")
-    logger.info(
-        f"Disk needed: {cache_bytes / 1e9:.2f} GB of cache in {plan.cache} "
-        f"({free_bytes(plan.cache) / 1e9:.0f} GB free), and {checkpoint_bytes / 1e9:.2f} GB of checkpoints."
-    )

@@ -3,12 +3,15 @@
 import logging
 import os
 import warnings
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
+from typing import Any
 
 from medshift.errors import InputError, some
-from medshift.files import safe_name
+from medshift.files import safe_name, write_text
 from medshift.layout import RunFolder
+from medshift.locks import WAIT
+from medshift.training.cluster import working_in
 from medshift.training.parser import RunParser, changed_settings
 from medshift.training.run import Run
 from medshift.yamlfiles import read_yaml, write_yaml
@@ -23,12 +26,24 @@ warnings.filterwarnings("ignore", ".*smaller than the logging interval.*")
 def complete_run(config: Path, test: bool) -> None:
     """Do whatever a study's run still lacks. Its cases.csv comes last, and marks it as done."""
     folder = RunFolder(config.parent)
-    with closing(Run(RunParser(["--config", str(config)]), folder)) as run:
-        run.fit()
-        if not folder.cases("val").exists():
-            run.score("val", folder.best)
-        if test:
-            run.score("test", folder.best)
+    with working_in(folder, WAIT):  # another job may have this run, and may finish it
+        folder.failure.unlink(missing_ok=True)
+        if folder.cases("test" if test else "val").exists():
+            return
+        try:
+            parsed = RunParser(["--config", str(config)])
+            if changes := _changes(parsed, folder):
+                raise InputError(f"{some(changes)} changed since this run began. Restore it, or use --redo.")
+            with closing(Run(parsed, folder)) as run:
+                run.fit()
+                if not folder.cases("val").exists():
+                    run.score("val", folder.best)
+                if test:
+                    run.score("test", folder.best)
+        except Exception as error:
+            with suppress(OSError):  # the cause may be a full disk
+                write_text(folder.failure, f"{type(error).__name__}: {error}\n")
+            raise
 
 
 def lightning_command(command: str, args: list[str]) -> None:
@@ -39,7 +54,7 @@ def lightning_command(command: str, args: list[str]) -> None:
     folder = _folder_for(parsed, home, command)
     trained = next((run for run in (folder, home, beside_config) if run.best.exists()), folder)
     checkpoint = parsed.config.ckpt_path or trained.best
-    with closing(Run(parsed, folder)) as run:
+    with working_in(folder, patience=2), closing(Run(parsed, folder)) as run:
         if command == "fit":
             if not (folder.config.exists() or parsed.config.trainer.fast_dev_run):
                 _save_config(parsed, folder)
@@ -51,10 +66,13 @@ def lightning_command(command: str, args: list[str]) -> None:
     logger.info(f"{' '.join([*run.marks, 'results']).capitalize()} are in {folder.path}")
 
 
+def _changes(parsed: RunParser, folder: RunFolder) -> dict[str, tuple[Any, Any]]:
+    return changed_settings(read_yaml(folder.record)["settings"], parsed.settings()) if folder.started else {}
+
+
 def _folder_for(parsed: RunParser, home: RunFolder, command: str) -> RunFolder:
     """`home`, or a folder in it named after the changes, so that other settings never overwrite results."""
-    current = parsed.settings()
-    changes = changed_settings(read_yaml(home.record)["settings"], current) if home.started else {}
+    changes = _changes(parsed, home)
     names = [f"{key}={new}" for key, (_, new) in changes.items()]
     if command != "fit" and home.best.exists() and not home.trained:
         names.append("unfinished")  # results in the folder itself would mark the run as done

@@ -4,6 +4,7 @@ import argparse
 import inspect
 import json
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from medshift.datamodules import CohortDataModule
 from medshift.errors import InputError
 from medshift.models import Task
+from medshift.training.provenance import source_hashes
 from medshift.training.tracking import Wandb
 
 _LINKS = {"in_channels": "in_channels", "num_classes": "out_channels"}
@@ -99,12 +101,17 @@ class RunParser(LightningCLI):
 
     def resolved(self) -> dict[str, Any]:
         """The whole config with every default filled in."""
-        return json.loads(self.parser.dump(self.config, format="json", skip_none=False))
+        return json.loads(self._dumped)
+
+    @cached_property
+    def _dumped(self) -> str:
+        return self.parser.dump(self.config, format="json", skip_none=False)
 
     def settings(self) -> dict[str, Any]:
         """All that the run's results depend on, by dotted key, with the data as hashes."""
         flat = {key: value for key, value in _flatten(self.resolved(), "") if key not in _INCIDENTAL}
-        return {**flat, **{f"cohort.{name}": value for name, value in self.datamodule.fingerprints.items()}}
+        cohort = {f"cohort.{name}": value for name, value in self.datamodule.fingerprints.items()}
+        return flat | cohort | source_hashes(self.resolved())
 
     def try_step(self) -> None:
         """Refuse a network or loss that cannot take the data's batches, before any time is spent."""

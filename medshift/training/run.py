@@ -16,12 +16,15 @@ from medshift.cohorts.splits import result_marks
 from medshift.errors import InputError, some
 from medshift.layout import RunFolder, RunId
 from medshift.metrics.results import MARKS, write_results
-from medshift.training.callbacks import Checkpoints, Predictions
+from medshift.training.checkpoints import Checkpoints
+from medshift.training.cluster import cluster_plugins
 from medshift.training.exposure import record_exposure, refuse_exposed
 from medshift.training.parser import RunParser
-from medshift.training.precision import best_precision, device_name
+from medshift.training.precision import best_precision
+from medshift.training.predictions import Predictions
+from medshift.training.provenance import provenance
 from medshift.training.tracking import wandb_logger
-from medshift.yamlfiles import write_yaml
+from medshift.yamlfiles import read_yaml, write_yaml
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +39,8 @@ class Run:
             self.data.protocol or "custom", parsed.config.arm, self.data.fold or "custom", self.data.seed
         )
         self.marks = result_marks(self.data.cases, self.data.protocol)
-        self.checkpoints = Checkpoints(folder, self.model, self.marks)
+        self.checkpoints = Checkpoints(folder, self.model, self.marks, self.data.seed)
+        self.settings = parsed.settings()  # as they were when the classes were imported
 
     @cached_property
     def trainer(self) -> Trainer:
@@ -48,6 +52,7 @@ class Run:
                 default_root_dir=self.folder.path,
                 precision=options.precision or best_precision(options.accelerator),
                 callbacks=[*_listed(options.callbacks), *own * (not options.fast_dev_run)],
+                plugins=cluster_plugins(_listed(options.plugins)),
                 logger=[*_listed(options.logger), *self._wandb()] or False,
             )
         except (MisconfigurationException, ValueError) as error:
@@ -61,16 +66,18 @@ class Run:
         if self.parsed.config.trainer.fast_dev_run:  # a trial leaves nothing behind
             self.trainer.fit(self.model, datamodule=self.data)
             return
+        self._provenance = provenance(self.trainer, self.data)
         self._record(trained=False)
         if self.trainer.is_global_zero:
             record_exposure(self.data, self.folder.best)
-        last = self.folder.last if self.folder.last.exists() else None
-        self.trainer.fit(self.model, datamodule=self.data, ckpt_path=last, weights_only=True)
-        if not self.folder.best.exists():
+        if last := self.folder.last if self.folder.last.exists() else None:
+            self.checkpoints.recover(self.trainer)
+        if not self.checkpoints.stopped:
+            self.trainer.fit(self.model, datamodule=self.data, ckpt_path=last, weights_only=True)
+        if not any(self.checkpoints.monitor in epoch for epoch in self.checkpoints.history):
             raise InputError(
                 "No epoch was validated, so there is no best checkpoint. Validate at least once."
             )
-        self.checkpoints.write_history(self.trainer)
         self._record(trained=True, best_epoch=self.checkpoints.best["epoch"])
 
     def score(self, role: str, checkpoint: Path) -> None:
@@ -118,15 +125,16 @@ class Run:
             return []
         labels = {**self.id._asdict(), **{mark: mark in self.marks for mark in MARKS}}
         name = " ".join([str(self.id), *(f"({mark})" for mark in self.marks)])
-        return [wandb_logger(options, self.folder.path, name, labels, self.parsed.settings())]
+        return [wandb_logger(options, self.folder.path, name, labels, self.settings)]
 
     def _record(self, **state: Any) -> None:
         if self.trainer.is_global_zero:
-            hardware = {
-                "device": device_name(self.trainer.strategy.root_device),
-                "precision": self.trainer.precision,
-            }
-            write_yaml({**state, **hardware, "settings": self.parsed.settings()}, self.folder.record)
+            now = self._provenance
+            before = read_yaml(self.folder.record) if self.folder.started else {}
+            # A run that is resumed elsewhere, or after an upgrade, has more than one history to tell.
+            changed = {key: before[key] for key in now if key in before and before[key] != now[key]}
+            earlier = before.get("earlier", []) + [changed] * bool(changed)
+            write_yaml({**state, **now, "earlier": earlier, "settings": self.settings}, self.folder.record)
 
 
 def _listed(setting: Any) -> list[Any]:
