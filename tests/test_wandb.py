@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+import wandb
 from lightning.pytorch.utilities import rank_zero_only
 
-import wandb
 from medshift import models
 from medshift.errors import InputError
 from medshift.layout import RunId, StudyFolder
@@ -99,9 +99,8 @@ def summary_tables(study):
     return {key: pd.DataFrame(**table) for key, table in tables.items()}
 
 
-def sync(*folders):
-    command = [sys.executable, "-m", "wandb", "sync", *(folder / "wandb" for folder in folders)]
-    subprocess.run(command, check=True, timeout=60)
+def sync(folder):
+    subprocess.run([sys.executable, "-m", "wandb", "sync", "wandb"], cwd=folder, check=True, timeout=60)
 
 
 def save_results(folder, name, *assignments, role="test", **marks):
