@@ -100,6 +100,7 @@ def summary_tables(study):
 
 
 def sync(folder):
+    wandb.teardown()  # or the command would use this process's service, and its working directory
     subprocess.run([sys.executable, "-m", "wandb", "sync", "wandb"], cwd=folder, check=True, timeout=60)
 
 
