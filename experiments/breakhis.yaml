@@ -1,7 +1,7 @@
 # Topology alone (TopOC-1), a CNN alone and their fusion (TopOC-CNN): by patient, at each magnification.
 dataset: breakhis
 protocols:
-  random: {within: magnification, test_share: 0.3, val_share: 0.1, seed: 0}
+  random: {within: magnification, test_share: 0.3, val_share: 0.15, seed: 0}
 seeds: [0]
 arms:
   topology: {data.images: false, model: {class_path: medshift.models.Boosting}}

@@ -74,6 +74,8 @@ def _call(command: str, arguments: dict[str, Any]) -> int:
 
             write_phantom(**arguments)
         case "complete-run":
+            if sys.flags.safe_path:
+                os.environ["PYTHONSAFEPATH"] = "1"  # for the other ranks, which Lightning starts without -P
             if arguments.pop("while_input_is_open"):
                 threading.Thread(target=_exit_when_input_closes, daemon=True).start()
             from medshift.training.commands import complete_run

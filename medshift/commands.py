@@ -12,7 +12,7 @@ from medshift.cohorts.datasets import read_download
 from medshift.cohorts.groups import identical_cases, identical_notes, join_identical
 from medshift.cohorts.labels import BINARY, LABEL, label_problems
 from medshift.cohorts.left_out import VIEWS, left_out_notes, list_beside, set_aside
-from medshift.cohorts.notes import cohort_notes
+from medshift.cohorts.notes import cohort_notes, shared_id_notes
 from medshift.cohorts.splits import make_splits, read_splits, split_sizes
 from medshift.console import print_table
 from medshift.errors import InputError, counted, refuse
@@ -57,7 +57,7 @@ def check_cohort(path: Path, splits: Path | None) -> None:
     digests: dict[str, str] = {}
     problems += problems_in(lambda files: check_case(files, digests), present, "Opening every file")
     identical = identical_cases(manifest, image_columns(manifest), digests)
-    for note in [*left_out_notes(left_out), *identical_notes(identical)]:
+    for note in [*left_out_notes(left_out), *shared_id_notes(manifest), *identical_notes(identical)]:
         logger.warning(note)
     refuse(path, problems)
     if splits:
@@ -94,7 +94,7 @@ def write_splits(
     write_table(splits, output)
     for note in cohort_notes(manifests.Cohort(manifest, left_out), splits, {protocol: options}):
         logger.info(note)
-    print_table(split_sizes(splits, manifest), f"Wrote {output}: {_described(manifest)}")
+    print_table(split_sizes(splits, manifest, {protocol: options}), f"Wrote {output}: {_described(manifest)}")
 
 
 def _options(assignments: Sequence[str]) -> dict[str, Any]:

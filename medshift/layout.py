@@ -79,6 +79,10 @@ class StudyFolder:
         return self.path / "splits.csv"
 
     @property
+    def jobs(self) -> Path:
+        return self.path / "slurm"
+
+    @property
     def results(self) -> list[Path]:
         return [self.path / name for name in (cases_name("test"), cases_name("val"), SUMMARY, DIFFERENCES)]
 

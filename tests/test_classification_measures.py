@@ -14,6 +14,7 @@ from statsmodels.stats.multitest import multipletests
 
 from medshift.metrics import paired_differences, summarise
 from medshift.metrics.classification import Roc
+from medshift.metrics.estimates import estimate
 from medshift.metrics.results import read_cases, write_results
 from medshift.metrics.torchmetric import ClassificationMetrics
 from tests.helpers import classified
@@ -145,6 +146,31 @@ def test_the_interval_has_delongs_width_and_counts_patients_not_images():
         summary = summarise(cases)
         width = value(summary, "auc", "ci_high") - value(summary, "auc", "ci_low")
         assert width == pytest.approx(2 * 1.96 * error, rel=0.08)
+
+
+def test_intervals_cover_the_truth_when_a_few_patients_have_most_images():
+    generator, images = np.random.default_rng(4), [14, 16, 33, 100, 130, *range(20, 50, 2)]
+    patients = np.repeat(range(20), images)
+    labels, covered = (patients >= 5).astype(int), []
+    cases = classified(labels, labels, patient_id=patients.astype(str))
+    for _ in range(150):
+        logits = (2 * labels - 1) * (
+            1 + generator.normal(size=20)[patients] + generator.normal(size=len(labels))
+        )
+        found = estimate(
+            cases.assign(logit=logits, predicted=np.where(logits >= 0, "malignant", "benign")), 200
+        )
+        truths = {"balanced_accuracy": special.ndtr(2**-0.5), "auc": special.ndtr(1)}
+        covered += [
+            [found[m].figures()["ci_low"] <= truths[m] <= found[m].figures()["ci_high"] for m in truths]
+        ]
+    assert np.mean(covered, axis=0).min() >= 0.9
+
+
+def test_centers_with_one_patient_a_class_still_vary_when_pooled():
+    summary = summarise(classified([0, 1, 0, 1], [-1, 1, 1, -1], center_id=list("AABB")))
+    assert np.isnan(value(summary, "accuracy", "ci_low", center_id="A"))
+    assert value(summary, "accuracy", "ci_low") < 0.5 < value(summary, "accuracy", "ci_high")
 
 
 def test_one_patient_of_a_class_gives_no_interval():

@@ -9,7 +9,7 @@ from PIL import Image
 
 from medshift.cohorts.manifest import checked_cohort, read_cohort, write_cohort
 from medshift.cohorts.notes import cohort_notes
-from medshift.cohorts.splits import make_splits, result_marks
+from medshift.cohorts.splits import make_splits, read_splits, result_marks
 from medshift.errors import InputError
 from medshift.imaging.identity import pixel_digest
 from tests.helpers import cohort, save_nifti
@@ -82,6 +82,38 @@ def test_a_patient_has_one_role_at_every_magnification():
     assert rows.groupby("patient_id")["role"].nunique().max() == 1 and rows["fold"].equals(
         rows["magnification"]
     )
+
+
+def test_validation_gets_a_second_class_and_thin_classes_are_named():
+    manifest = cohort({"A": 15}).assign(label=["benign"] * 3 + ["malignant"] * 11 + ["rare"])
+    options = {"test_share": 0.3, "val_share": 0.1}
+    assert roles(manifest[:14], "random", **options).query("role == 'val'")["label"].nunique() == 2
+    assert "The class benign has under two validation patients in mixed" in notes(
+        manifest, "random", **options
+    )
+    assert "The class rare is in no training case of fold" in notes(manifest, "kfold", k=3)
+
+
+def test_reused_ids_and_a_center_on_one_side_only_are_named():
+    manifest = labelled({"A": 20, "B": 8, "C": 8})
+    manifest["official_split"] = manifest["center_id"].map({"A": "", "B": "train", "C": "test"})
+    said = notes(manifest.replace({"patient_id": {"B1": "A1"}}), "seen_unseen")
+    assert "B has no test case" in said and "C has only test cases" in said and "1 patient ID (A1)" in said
+
+
+def test_splits_of_slides_apply_to_their_tiles(tmp_path):
+    tiles = labelled({"A": 8}, 3).assign(slide_id=lambda table: table["patient_id"])
+    slides = tiles.drop_duplicates("slide_id").assign(case_id=lambda table: table["slide_id"])
+    make_splits(slides, {"random": {}}).to_csv(tmp_path / "splits.csv", index=False)
+    assert (
+        read_splits(tmp_path / "splits.csv", tiles).to_numpy().tolist()
+        == make_splits(tiles, {"random": {}}).to_numpy().tolist()
+    )
+
+
+def test_one_file_for_both_views_is_refused():
+    with pytest.raises(InputError, match="A1_0: one file is given for both views"):
+        checked_cohort(labelled({"A": 2}).assign(cc_path=["a", "b"], mlo_path=["c", "b"]), "cohort")
 
 
 def test_only_protocols_marked_leaky_split_a_patient():

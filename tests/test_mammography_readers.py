@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from medshift.cohorts.cbis_ddsm import read_cbis_ddsm
 from medshift.cohorts.cmmd import read_cmmd
+from medshift.cohorts.datasets import read_download
 from medshift.cohorts.inbreast import read_inbreast
 from medshift.cohorts.mammography import read_mammography
 from medshift.cohorts.tommy import read_tommy
@@ -173,8 +174,9 @@ def test_cbis_refuses_a_second_copy_a_missing_table_and_a_folder_without_images(
     with pytest.raises(InputError, match="P_00001_LEFT_CC should be one image"):
         read_cbis_ddsm(tmp_path)
     shutil.rmtree(tmp_path / "CBIS-DDSM")
-    with pytest.raises(InputError, match="no labelled breast with both views"):
-        read_cbis_ddsm(tmp_path)
+    with pytest.raises(InputError, match="no usable case"):
+        read_download("cbis_ddsm", tmp_path, {})
+    assert set(read_download("mammography", small_cmmd(tmp_path), {}).manifest["center_id"]) == {"CMMD"}
     (tmp_path / "calc_case_description_test_set.csv").write_text(CBIS_HEADER)
     with pytest.raises(InputError, match="has no rows"):
         read_cbis_ddsm(tmp_path)

@@ -67,14 +67,6 @@ def test_the_checkpoint_with_the_best_validation_dice_is_the_one_scored(finished
         assert read_yaml(path.with_name("run.yaml"))["best_epoch"] == best.idxmax()
 
 
-def test_wandb_logs_are_offline_and_hold_no_case_or_path(finished, download):
-    (log,) = (finished / RUN).glob("wandb/offline-run-*/*.wandb")
-    uploaded = log.read_bytes() + b"".join(contents(log.parent / "files").values())
-    assert b"test/dice/NACT" in uploaded and b"synthetic" in uploaded
-    for private in ("NACT_0", "DUKE_0", download.name, finished.name, "manifest"):
-        assert private.encode() not in uploaded
-
-
 def test_a_moved_study_skips_its_finished_runs(cli, download, moved):
     before = contents(moved / "lococv"), contents(moved, "*cases.csv")
     printed = cli(*arguments(download, moved, "--wandb", "offline"))

@@ -1,5 +1,6 @@
 """What the mammography readers share: finding a download's parts, and making one row of each breast."""
 
+import logging
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -8,6 +9,8 @@ from pathlib import Path
 import pandas as pd
 
 from medshift.errors import InputError, refuse, some
+
+logger = logging.getLogger(__name__)
 
 VIEWS = ("CC", "MLO")
 SIDES = {"L": "L", "R": "R", "LEFT": "L", "RIGHT": "R"}
@@ -117,7 +120,10 @@ def breast_row(
 def breast_table(rows: list[dict[str, str]], root: Path, layout: str) -> pd.DataFrame:
     """The rows as a table. `layout` says where images should be, for when none were found."""
     if all(row["left_out"] for row in rows):
-        raise InputError(f"{root} holds no labelled breast with both views. Expected {layout}.")
+        fault = f"{root} holds no labelled breast with both views. Expected {layout}."
+        if not rows:
+            raise InputError(fault)
+        logger.warning(fault)  # another download beside it may have some
     return pd.DataFrame(rows, dtype=str).fillna("").sort_values("case_id", ignore_index=True)
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from medshift.cohorts.left_out import left_out_notes, read_left_out, set_aside, write_left_out
+from medshift.cohorts.left_out import VIEWS, left_out_notes, read_left_out, set_aside, write_left_out
 from medshift.errors import InputError, refuse, some
 from medshift.files import SYNTHETIC_MARKER, portable_path
 from medshift.tables import read_table, write_table
@@ -182,6 +182,10 @@ def _id_problems(table: pd.DataFrame) -> list[str]:
     for column in ID_COLUMNS:
         if column != "patient_id" or not table[column].equals(table["case_id"]):
             problems += ambiguous_spellings(table[column])
+    if set(VIEWS) <= set(table) and len(
+        twice := table["case_id"][table[VIEWS[0]].eq(table[VIEWS[1]]) & (table[VIEWS[0]] != "")]
+    ):
+        problems.append(f"{some(twice)}: one file is given for both views. Correct it, or leave one blank.")
     if (table["center_id"] == POOLED).any():
         problems.append(f"center_id {POOLED} is reserved for pooled results. Rename that center.")
     return problems

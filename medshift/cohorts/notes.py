@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import pandas as pd
 
 from medshift.cohorts.groups import joined_notes
+from medshift.cohorts.labels import LABEL
 from medshift.cohorts.left_out import left_out_notes
 from medshift.cohorts.manifest import Cohort, held_out_domains, is_marked
 from medshift.cohorts.protocols import LEAKY
@@ -16,6 +17,7 @@ def cohort_notes(cohort: Cohort, splits: pd.DataFrame, protocols: Protocols) -> 
     manifest = cohort.manifest
     yield from left_out_notes(cohort.left_out)
     yield from joined_notes(manifest)
+    yield from shared_id_notes(manifest)
     if is_marked(manifest, "patient_unknown"):
         yield (
             "LEAKY: these images do not say which patient or slide they are from. One is almost surely on "
@@ -40,7 +42,30 @@ def cohort_notes(cohort: Cohort, splits: pd.DataFrame, protocols: Protocols) -> 
         if within := options.get("within"):
             yield from _unsplit_notes(manifest, roles, within)
         if protocol == "seen_unseen":
-            yield from _unseen_notes(manifest, options.get("unseen", ()))
+            yield from _unseen_notes(manifest, roles, options.get("unseen", ()))
+        if LABEL in manifest:
+            yield from _class_notes(manifest, roles)
+
+
+def shared_id_notes(manifest: pd.DataFrame) -> Iterator[str]:
+    centers = manifest.groupby("patient_id")["center_id"].nunique()
+    if len(shared := centers.index[centers > 1]):
+        yield (
+            f"{counted(len(shared), 'patient ID')} ({some(shared, 3)}) in several centers: each is "
+            "taken for one patient, who stays on one side. If centers number their own, prefix their IDs."
+        )
+
+
+def _class_notes(manifest: pd.DataFrame, roles: pd.DataFrame) -> Iterator[str]:
+    rows = roles.merge(manifest[["case_id", "patient_id", LABEL]])
+    patients = rows.groupby(["fold", LABEL, "role"])["patient_id"].nunique().unstack(fill_value=0)
+    faults = {
+        "is in no training case of {}, so cannot be predicted there": patients["train"] == 0,
+        "has under two validation patients in {}, few to choose a checkpoint by": patients["val"] < 2,
+    }
+    for fault, found in faults.items():
+        for label, folds in found[found].reset_index().groupby(LABEL)["fold"]:
+            yield f"The class {label} {fault.format(some(folds, 5))}."
 
 
 def _unsplit_notes(manifest: pd.DataFrame, roles: pd.DataFrame, within: str) -> Iterator[str]:
@@ -50,11 +75,18 @@ def _unsplit_notes(manifest: pd.DataFrame, roles: pd.DataFrame, within: str) -> 
             yield f"{value} ({size}) has too few patients to split, and has no results."
 
 
-def _unseen_notes(manifest: pd.DataFrame, unseen: Sequence[str]) -> Iterator[str]:
+def _unseen_notes(manifest: pd.DataFrame, roles: pd.DataFrame, unseen: Sequence[str]) -> Iterator[str]:
     centers = manifest["center_id"].str.casefold()
     if absent := [name for name in unseen if name.casefold() not in set(centers)]:
         yield f"Named as unseen, but absent from this cohort: {some(absent)}."
-    held_out = centers.isin([name.casefold() for name in unseen])
+    tested = manifest["case_id"].isin(roles["case_id"][roles["role"] == "test"])
+    held_out = tested.groupby(centers).transform("all")
+    for center in sorted(set(manifest["center_id"]) - set(manifest["center_id"][tested])):
+        yield f"{center} has no test case, and so no result."
+    for center in sorted(
+        set(manifest["center_id"][held_out & ~centers.isin([n.casefold() for n in unseen])])
+    ):
+        yield f"{center} has only test cases, so it counts as unseen."
     if not held_out.any():
         yield "No center is unseen, so these results say nothing about a new hospital."
     parents = held_out_domains(manifest, "center_id")

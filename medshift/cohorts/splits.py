@@ -34,10 +34,21 @@ def make_splits(manifest: pd.DataFrame, protocols: Protocols) -> pd.DataFrame:
     return splits
 
 
+def _slides_as_tiles(splits: pd.DataFrame, manifest: pd.DataFrame) -> pd.DataFrame:
+    """A row that names a slide stands for each of its tiles."""
+    if "slide_id" not in manifest:
+        return splits
+    tiles = (
+        manifest.groupby("slide_id")["case_id"].agg(list).drop(manifest["case_id"], errors="ignore").to_dict()
+    )
+    return splits.assign(case_id=[tiles.get(name, name) for name in splits["case_id"]]).explode("case_id")
+
+
 def read_splits(path: Path, manifest: pd.DataFrame, protocols: Protocols | None = None) -> pd.DataFrame:
     """A checked splits file. With `protocols`, only theirs, and LoCoCV folds must hold out whole domains."""
     splits = read_table(path, COLUMNS).filter([*COLUMNS, "seed"])
     splits = splits.assign(protocol=splits["protocol"].str.lower(), role=splits["role"].str.lower())
+    splits = _slides_as_tiles(splits, manifest)
     problems = list(_row_problems(splits, manifest))
     if absent := [name for name in protocols or () if name not in set(splits["protocol"])]:
         problems.append(
@@ -45,7 +56,7 @@ def read_splits(path: Path, manifest: pd.DataFrame, protocols: Protocols | None 
             f"{some(splits['protocol'].unique())}. Change its protocol column, or the experiment's protocols."
         )
     refuse(path, problems)
-    refuse(path, list(_problems(splits, manifest, protocols or {})))
+    refuse(path, list(_problems(splits.reset_index(drop=True), manifest, protocols or {})))
     if protocols:
         splits = splits[splits["protocol"].isin(protocols)]
     return splits.sort_values(list(splits), ignore_index=True)
@@ -64,11 +75,17 @@ def fold_roles(splits: pd.DataFrame, protocol: str | None, fold: str | None, see
     return roles
 
 
-def split_sizes(splits: pd.DataFrame, manifest: pd.DataFrame) -> pd.DataFrame:
-    """The number of cases in each role of each fold, and of those that the fold leaves unused."""
+def split_sizes(splits: pd.DataFrame, manifest: pd.DataFrame, protocols: Protocols) -> pd.DataFrame:
+    """The number of cases in each role of each fold, and of those that it could use but does not."""
     sizes = splits.groupby(["protocol", "fold", "role"])["case_id"].nunique().unstack("role")[ROLES]
     used = splits.groupby(["protocol", "fold"])["case_id"].nunique()
-    return sizes.assign(unused=len(manifest) - used).rename_axis(columns=None).reset_index()
+    usable = pd.Series(len(manifest), used.index)
+    for (protocol, fold), ids in splits.groupby(["protocol", "fold"])["case_id"]:
+        if (within := protocols.get(protocol, {}).get("within")) in manifest:
+            usable[protocol, fold] = (
+                manifest[within].isin(manifest[within][manifest["case_id"].isin(ids)]).sum()
+            )
+    return sizes.assign(unused=usable - used).rename_axis(columns=None).reset_index()
 
 
 def held_out_column(protocol: str, options: Mapping[str, Any]) -> str | None:
@@ -95,24 +112,46 @@ def _split(manifest: pd.DataFrame, name: str, options: Mapping[str, Any]) -> pd.
     protocol, own_options = choose(PROTOCOLS, name, "protocol"), dict(options)
     cases, within = _kept_together(manifest, name), own_options.pop("within", None)
     if within is None:
-        return call_with_options(protocol, cases, own_options, f"protocols.{name}")
+        return _validating_two_classes(
+            call_with_options(protocol, cases, own_options, f"protocols.{name}"), cases
+        )
+    if within not in cases:
+        raise InputError(
+            f"The manifest has no column {within}. Add it, or --set protocols.{name}.within=null."
+        )
     cases = cases.assign(within=domain_column(cases, str(within)))
     stratified = cases.assign(stratum=cases["within"] + "/" + cases.get("stratum", ""))
     rows = call_with_options(protocol, stratified, own_options, f"protocols.{name}")
-    rows = rows.merge(cases.filter(["case_id", "within", LABEL]))
+    rows = _validating_two_classes(rows, cases).merge(cases.filter(["case_id", "within", LABEL]))
     rows["fold"] = (rows["within"] + "-" + rows["fold"]).mask(rows["fold"] == ONLY_FOLD, rows["within"])
     tested = rows[rows["fold"].isin(rows["fold"][rows["role"] == "test"])]
     starved = [fold["within"].iloc[0] for _, fold in tested.groupby("fold") if not _can_train(fold)]
     if (kept := tested[~tested["within"].isin(starved)]).empty:
         raise InputError(
-            f"No {within} has enough patients to train on two classes, validate and test. Add cases, or "
+            f"No {within} has enough patients to train and validate on two classes, and test. Add cases, or "
             f"pool them with --set protocols.{name}.within=null."
         )
     return kept
 
 
+def _validating_two_classes(rows: pd.DataFrame, cases: pd.DataFrame) -> pd.DataFrame:
+    """One class cannot choose a checkpoint, so validation takes a spare training patient of another."""
+    if LABEL not in cases:
+        return rows
+    rows = rows.merge(cases[["case_id", "patient_id"]].assign(label=cases[LABEL].str.lower()))
+    for _, fold in rows.groupby("fold"):
+        val, train = (fold[fold["role"] == role] for role in ("val", "train"))
+        spare = train[train.groupby(LABEL)["patient_id"].transform("nunique") > 1]
+        spare = spare["patient_id"][~spare[LABEL].isin(val[LABEL])]
+        if val[LABEL].nunique() == 1 and len(spare):
+            rows.loc[fold.index[fold["patient_id"] == spare.min()], "role"] = "val"
+    return rows[["fold", "case_id", "role"]]
+
+
 def _can_train(fold: pd.DataFrame) -> bool:
-    classes = fold[LABEL][fold["role"] == "train"].str.lower().nunique() if LABEL in fold else 2
+    classes = (
+        fold[LABEL].str.lower().groupby(fold["role"]).nunique().drop("test").min() if LABEL in fold else 2
+    )
     return set(fold["role"]) == set(ROLES) and classes > 1
 
 

@@ -1,5 +1,6 @@
 """What every modality shares: a manifest, one fold's roles, and loaders over them."""
 
+import logging
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +14,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from medshift.cohorts.datasets import load_cohort
 from medshift.cohorts.groups import is_filler, join_identical
+from medshift.cohorts.left_out import left_out_notes
 from medshift.cohorts.manifest import ID_COLUMNS, missing_files, shared_files
 from medshift.cohorts.protocols import LEAKY
 from medshift.cohorts.splits import fold_roles, make_splits, read_splits
@@ -23,6 +25,8 @@ from medshift.imaging.cache import ArrayCache
 from medshift.imaging.cases import SLIDE, find_identical
 from medshift.layout import RunFolder
 from medshift.parallel import usable_cores
+
+logger = logging.getLogger(__name__)
 
 if TYPE_CHECKING:
     InputPath = Path | str
@@ -75,7 +79,12 @@ class CohortDataModule(LightningDataModule):
             from medshift.imaging.tiling import tiled  # only slides need libvips
 
             cohort = tiled(cohort, self.cache.folder, {})
-        self.cases = cohort.manifest
+        self.cases, self.left_out = cohort
+        if (
+            Path(self.manifest).is_dir() or self.protocols
+        ):  # otherwise a study, or `medshift split`, has said so
+            for note in left_out_notes(self.left_out):
+                logger.warning(note)
         self.roles = pd.Series("test", self.cases.index)
         if (splits := self._splits()) is not None:
             self.roles = self.cases["case_id"].map(fold_roles(splits, self.protocol, self.fold, self.seed))

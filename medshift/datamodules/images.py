@@ -12,6 +12,7 @@ import torch
 from torch.utils.data import Dataset
 
 from medshift.cohorts.labels import LABEL, class_numbers, classes_in
+from medshift.cohorts.manifest import domain_column
 from medshift.datamodules.cohort import CohortDataModule
 from medshift.errors import InputError, refuse
 from medshift.files import digest
@@ -51,16 +52,20 @@ class ImageDataModule(CohortDataModule):
     """
 
     size: tuple[int, int]
-    classes: list[str] | None = None
+    classes: list[str | int] | None = None
 
     target_column: ClassVar[str] = LABEL
 
     def __post_init__(self) -> None:
         if len(self.size) != 2 or min(self.size) < 1:
             raise InputError("data.size must be two positive numbers: height and width.")
-        if self.classes is not None and not 1 < len(self.classes) == len({c.lower() for c in self.classes}):
+        if self.classes is not None and not 1 < len(self.classes) == len(
+            {str(c).lower() for c in self.classes}
+        ):
             raise InputError("data.classes must list two or more different labels.")
         super().__post_init__()
+        if "magnification" in self.cases:
+            domain_column(self.cases, "magnification")  # results are grouped by it, so none may be blank
 
     # What a modality supplies.
 
@@ -82,7 +87,7 @@ class ImageDataModule(CohortDataModule):
     def class_names(self) -> list[str]:
         if self.classes is None and not self.labelled:
             raise InputError("The manifest has no column label. Add it, or list the classes in data.classes.")
-        return list(self.classes or classes_in(self.cases[LABEL]))
+        return [str(name) for name in self.classes or classes_in(self.cases[LABEL])]
 
     @cached_property
     def targets(self) -> np.ndarray:

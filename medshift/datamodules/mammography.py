@@ -30,7 +30,7 @@ class MammographyDataModule(ImageDataModule):
     """
 
     size: tuple[int, int] = (512, 512)
-    classes: list[str] | None = field(default_factory=BINARY.copy)
+    classes: list[str | int] | None = field(default_factory=lambda: list[str | int](BINARY))
     batch_size: int = 12
     balance_domains: bool = True
     augment: bool = True

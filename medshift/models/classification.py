@@ -69,8 +69,10 @@ class Classifier(Task):
             )
         validation = labels[roles == "val"]
         cure = "Add cases, or raise the protocol's val_share."
-        if (self.threshold == "youden" or self.monitor != "balanced_accuracy") and validation.nunique() < 2:
-            raise InputError(f"its validation cases have only one class, so they give no AUC. {cure}")
+        if validation.nunique() < 2:
+            raise InputError(
+                f"its validation cases have only one class, so they cannot choose a checkpoint. {cure}"
+            )
         if (
             self.monitor == "auc_center_mean"
             and validation.groupby(data.cases["center_id"]).nunique().max() < 2

@@ -22,7 +22,10 @@ _POOLING = (
 
 def interval_method(section: Section) -> str:
     seeds = " Measures are averaged over seeds." * (section.cases["seed"].nunique() > 1)
-    return f"Intervals resample patients within center and class, and leave out training noise.{seeds}"
+    return (
+        "Intervals resample patients within center and class, widen where they are few, and leave out "
+        f"training noise.{seeds}"
+    )
 
 
 def headline(section: Section) -> Iterator[Table]:
@@ -54,12 +57,14 @@ def details(section: Section) -> Iterator[Table | Plot]:
     if has_threshold(section.cases):
         caption = (
             "The benchmark's thresholds, chosen on the reported cases themselves by Youden's J, so these "
-            "rates are optimistic. A center and an average use each center's own; overall uses one."
-        )
+            "rates are optimistic. A center and an average use each center's own; overall uses one"
+        ) + (" for each fold, and averages the folds." if section.cases["fold"].nunique() > 1 else ".")
         oracle = set_tables.results(section, [f"{rate}_oracle" for rate in _RATES])
         yield from [Table("oracle", "At the oracle threshold", caption, oracle)] * bool(len(oracle))
     elif "patient" in set(section.summary["level"]):
-        caption = "Each has the mean of its images' probabilities, and counts once for each of its labels."
+        caption = (
+            "Each has the mean of its images' probabilities in a run. Several runs' results are averaged."
+        )
         yield Table(
             "patients",
             "By patient or slide",

@@ -113,7 +113,7 @@ def sizes(section: Section) -> Table:
         splits = study.splits[study.splits["protocol"] == section.protocol]
         centers = splits["case_id"].map(study.manifest.set_index("case_id")[section.domain])
         counts = splits.groupby(["fold", "role", centers.rename("center")])["case_id"].nunique()
-        for fold in split_sizes(splits, study.manifest).to_dict("records"):
+        for fold in split_sizes(splits, study.manifest, study.experiment["protocols"]).to_dict("records"):
             row = {"Study": study.name} if len(section.studies) > 1 else {}
             row["Fold"] = fold["fold"]
             for role, heading in zip(ROLES, ["Training", "Validation", "Test"], strict=True):

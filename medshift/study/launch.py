@@ -7,13 +7,13 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from datetime import timedelta
+from pathlib import Path
 
 from rich import progress
 from rich.markup import escape
 
 from medshift.console import console
 from medshift.layout import RunFolder, RunId, StudyFolder
-from medshift.study.devices import Ranks as Ranks
 
 logger = logging.getLogger(__name__)
 _LOG_TAIL_LINES = 8
@@ -62,8 +62,14 @@ def launch(
     return failed
 
 
+def medshift_command() -> list[str]:
+    """`-m` alone would import from the working directory, where a folder of data can shadow a library."""
+    imports_from_here = Path.cwd() in [Path(entry).resolve() for entry in sys.path]
+    return [sys.executable, *["-P"] * (not imports_from_here), "-m", "medshift"]
+
+
 def run_command(folder: RunFolder, test: bool) -> list[str]:
-    return [sys.executable, "-m", "medshift", "complete-run", str(folder.config), *["--no-test"] * (not test)]
+    return [*medshift_command(), "complete-run", str(folder.config), *["--no-test"] * (not test)]
 
 
 def _polled(

@@ -22,7 +22,7 @@ def introduce(plan: Plan) -> None:
     for note in cohort_notes(plan.cohort, plan.splits, plan.experiment.protocols):
         logger.info(note)
     title = f"{plan.experiment.name}: {counted(len(plan.manifest), 'case')}"
-    print_table(split_sizes(plan.splits, plan.manifest), title)
+    print_table(split_sizes(plan.splits, plan.manifest, plan.experiment.protocols), title)
 
 
 def list_runs(
@@ -32,7 +32,7 @@ def list_runs(
         {
             "run": run,
             **fold_roles(plan.splits, run.protocol, run.fold, run.seed).value_counts()[ROLES],
-            "epochs": plan.experiment.arm_settings(run.arm)["trainer"]["max_epochs"],
+            "max epochs": plan.experiment.arm_settings(run.arm)["trainer"]["max_epochs"],
             "state": "to do" if run in pending else "done",
         }
         for run in selected

@@ -15,6 +15,8 @@ from medshift.locks import LOCK, holding
 from medshift.options import choose
 from medshift.phantoms import write_phantom
 from medshift.report import write_report
+from medshift.report.wandb_summary import log_summary
+from medshift.study import slurm
 from medshift.study.experiment import Experiment, load_experiment
 from medshift.study.launch import launch
 from medshift.study.merge import leaves
@@ -34,12 +36,11 @@ def run_study(request: Request) -> int:
         raise InputError(
             "--jobs must be 1 or more, and is not for --slurm, whose file says how many run at once."
         )
-    if request.slurm:
-        from medshift.study import slurm
-
-        cluster = slurm.read_options(request.slurm)
     experiment = request.resolved_experiment()
     study = request.study(experiment)
+    cluster = slurm.read_options(request.slurm) if request.slurm else None
+    if not (request.dry_run or request.prepare_only or request.set_up_only) and slurm.may_have_jobs(study):
+        slurm.refuse_if_queued(study)
     with ExitStack() as stack:
         if not (request.dry_run or request.prepare_only):
             stack.enter_context(_owning(study, _SUBMITTING_SECONDS if request.set_up_only else 2))
@@ -68,7 +69,7 @@ def run_study(request: Request) -> int:
             checkpoints = sum(checked.checkpoint_bytes(run) for run in pending if run not in started)
             list_runs(plan, selected, pending, checked.cache_bytes, checkpoints)
             return 0
-        if request.slurm and pending:
+        if cluster and pending:
             set_up = partial(run_study, replace(request, slurm=None, set_up_only=True))
             slurm.submit(cluster, set_up, study, {run: checked.ranks(run) for run in pending}, request.test)
             return 0
@@ -117,6 +118,7 @@ def finish_study(path: Path, test: bool) -> int:
 def _publish(study: StudyFolder, test: bool) -> None:
     if any(study.run(run).cases("val").exists() for run in study.describe()["runs"]):
         write_report([study.path], test=test)
+        log_summary(study.path)
 
 
 def _plan(

@@ -6,7 +6,6 @@ import re
 import shlex
 import shutil
 import subprocess
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -18,11 +17,11 @@ from medshift.errors import InputError, counted, some
 from medshift.files import digest
 from medshift.layout import RunId, StudyFolder
 from medshift.study.devices import Ranks
-from medshift.study.launch import run_command
+from medshift.study.launch import medshift_command, run_command
 from medshift.study.slurm_job import Requeued, execute
 from medshift.study.slurm_options import Options, Resources, read_options
 
-__all__ = ["read_options", "refuse_if_queued", "submit"]
+__all__ = ["may_have_jobs", "read_options", "refuse_if_queued", "submit"]
 
 logger = logging.getLogger(__name__)
 _KINDS = ("cache", "runs", "report")
@@ -62,7 +61,7 @@ def submit(
             array = jobs.add("runs", options.runs, work, {"dependency": ",".join(after)}, ranks, gpus[ranks])
             ended.append(f"afterany:{array}")
             lines.append(f"  {array}: {counted(len(members), 'run')}: {some(members, 4)}")
-        command = [sys.executable, "-m", "medshift", "finish-study", str(study.path)]
+        command = [*medshift_command(), "finish-study", str(study.path)]
         finish = partial(execute, command + ["--no-test"] * (not test))
         report = jobs.add(
             "report", options.report, [finish], {"dependency": ",".join([f"afterok:{cache}", *ended])}
@@ -73,6 +72,10 @@ def submit(
         f"`medshift status {shlex.quote(str(study.path))}` follows them, and `scancel {' '.join(jobs.ids)}` "
         f"stops them. Their files are in {jobs.folder}."
     )
+
+
+def may_have_jobs(study: StudyFolder) -> bool:
+    return study.jobs.is_dir() and all(map(shutil.which, _COMMANDS))
 
 
 def refuse_if_queued(study: StudyFolder) -> None:
@@ -112,7 +115,7 @@ class _Jobs:
     """The jobs submitted so far."""
 
     def __init__(self, options: Options, study: StudyFolder) -> None:
-        self.options, self.study, self.folder = options, study, study.path / "slurm"
+        self.options, self.study, self.folder = options, study, study.jobs
         self.ids: list[str] = []
 
     def add(

@@ -27,6 +27,11 @@ def run_state(folder: RunFolder) -> str:
 
 def show_status(path: Path) -> None:
     study = StudyFolder(path)
+    if study.jobs.is_dir() and not study.description.exists():
+        logger.info(
+            f"{path} was submitted, and its cache job has not finished. Its output is in {study.jobs}."
+        )
+        return
     description = study.describe()
     states = {run: run_state(study.run(run)) for run in description["runs"]}
     rows = [

@@ -35,7 +35,7 @@ class Checkpoints(Checkpoint):
         return {"history": self.history, "stopped": self.stopped}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.history, self.stopped = state_dict["history"], state_dict["stopped"]
+        self.history, self.stopped = state_dict["history"], state_dict.get("stopped", False)
 
     @property
     def best(self) -> dict[str, float]:

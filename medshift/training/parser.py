@@ -15,8 +15,8 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from medshift.datamodules import CohortDataModule
 from medshift.errors import InputError
 from medshift.models import Task
+from medshift.tracking import Wandb
 from medshift.training.provenance import source_hashes
-from medshift.training.tracking import Wandb
 
 _LINKS = {"in_channels": "in_channels", "num_classes": "out_channels"}
 _OPTIONAL_LINKS = {"input_size": "input_size", "vector_length": "vector_length"}
