@@ -34,6 +34,16 @@ def join_identical(manifest: pd.DataFrame, identical: Sequence[pd.DataFrame]) ->
     return manifest.assign(**{JOINED: joined.where(joined != manifest["patient_id"], "")})
 
 
+def parted(identical: Sequence[pd.DataFrame], roles: pd.Series) -> list[str]:
+    """The sets that these roles, by `case_id`, put on two sides."""
+    return [
+        f"{some(cases['case_id'])} have identical pixels and different roles. Split with `medshift split`, "
+        "which keeps them together."
+        for cases in identical
+        if roles[cases["case_id"]].nunique() > 1 and not is_filler(cases)
+    ]
+
+
 def is_filler(cases: pd.DataFrame) -> bool:
     return cases["patient_id"].nunique() > _MOST_PATIENTS
 

@@ -13,7 +13,7 @@ from lightning.pytorch import LightningDataModule
 from torch.utils.data import DataLoader, Dataset
 
 from medshift.cohorts.datasets import load_cohort
-from medshift.cohorts.groups import is_filler, join_identical
+from medshift.cohorts.groups import join_identical, parted
 from medshift.cohorts.left_out import left_out_notes
 from medshift.cohorts.manifest import ID_COLUMNS, missing_files, shared_files
 from medshift.cohorts.protocols import LEAKY
@@ -215,17 +215,9 @@ class CohortDataModule(LightningDataModule):
     def prepare_data(self) -> None:
         used = self.cases[self.roles.notna()]
         self.fill_cache(used.index.tolist())
-        roles = self.roles.set_axis(self.cases["case_id"])
-        identical = [] if self.protocol in LEAKY else find_identical(used, self.cache, self.input_columns)
-        refuse(
-            "The split",
-            [
-                f"{some(cases['case_id'])} have identical pixels and different roles. Split with "
-                "`medshift split`, which keeps them together."
-                for cases in identical
-                if roles[cases["case_id"]].nunique() > 1 and not is_filler(cases)
-            ],
-        )
+        if self.protocol not in LEAKY:
+            identical = find_identical(used, self.cache, self.input_columns)
+            refuse("The split", parted(identical, self.roles.set_axis(self.cases["case_id"])))
 
     def setup(self, stage: str) -> None:
         if stage != "predict":
