@@ -24,19 +24,20 @@ def main(argv: Sequence[str] | None = None) -> int:
     from medshift.console import show_messages
 
     show_messages()
+    resume = f"The same command{' without --redo' * bool(arguments.get('redo'))} goes on from here."
     try:
         return _call(arguments.pop("command"), arguments)
     except (InputError, OSError, FloatingPointError) as error:
         print(f"medshift: {error}", file=sys.stderr)
         disk_is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         if disk_is_full:
-            print("medshift: free some space. The same command goes on from here.", file=sys.stderr)
+            print(f"medshift: free some space. {resume}", file=sys.stderr)
         return 1 if disk_is_full or isinstance(error, FloatingPointError) else BAD_INPUT_STATUS
     except (KeyboardInterrupt, SystemExit) as stop:
         # Lightning turns Ctrl-C into status 1, and SIGTERM into a SystemExit of its own with status 0.
         if type(stop) is SystemExit and not isinstance(stop.__context__, KeyboardInterrupt):
             raise
-        print("medshift: interrupted. The same command goes on from here.", file=sys.stderr)
+        print(f"medshift: interrupted. {resume}", file=sys.stderr)
         return _INTERRUPTED_STATUS
 
 

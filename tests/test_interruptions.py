@@ -69,6 +69,13 @@ def test_a_disk_that_fills_between_the_checkpoints_costs_no_epoch(cli, configs, 
     assert begun(tmp_path / "stopped") == begun(tmp_path / "whole") and not litter.exists()
 
 
+def test_a_damaged_checkpoint_is_named(cli, configs, tmp_path):
+    command = ["fit", "--config", configs["boosting"], "--trainer.default_root_dir", tmp_path]
+    cli(*command)
+    (tmp_path / "checkpoints/best.ckpt").unlink(), (tmp_path / "checkpoints/last.ckpt").write_bytes(b"")
+    assert "last.ckpt is damaged" in cli(*command, status=2)
+
+
 def test_two_commands_never_work_on_one_run(cli, configs, tmp_path):
     with holding(tmp_path):
         printed = cli(
@@ -142,6 +149,11 @@ def test_an_edited_class_is_refused_and_redo_sets_its_runs_aside(cli, download, 
     assert (output / "lococv/3ch/NACT/seed0/cases.csv").read_text() == kept
     status = cli("status", output)
     assert "4 not started, 1 failed, 1 done" in status and "a planned fault" in status
+    assert not (output / "tables/lococv_differences.csv").exists()
+    source.write_text(source.read_text() + "# edited while the run waited\n")
+    assert "source.my_loss changed" in cli(
+        "complete-run", output / "lococv/1ch/NACT/seed0/config.yaml", status=2
+    )
     (aside,) = output.glob("set-aside/*")
     cli("report", aside)
     assert (aside / "cases.csv").read_text() == old

@@ -81,6 +81,8 @@ def test_a_moved_study_skips_its_finished_runs(cli, download, moved):
     [
         (["--set", "model.lr=0.5"], "model.lr was 0.01 and is now 0.5"),
         (["--set", "model.lr=0.5", "--seed", "1"], "model.lr was 0.01"),
+        (["--set", "trainer.callbacks.class_path=Timer"], "trainer.callbacks was None"),
+        (["--set", "model.lr=0.5", "--redo", "1ch", "--redo", "3ch", "--fold", "DUKE"], "model.lr was 0.01"),
         (["--set", "protocols.lococv.seed=1"], "split changed"),
         (["--set", "arms={new: {}}"], "holds runs that this study lacks"),
     ],
@@ -129,6 +131,13 @@ def test_other_settings_or_weights_write_beside_the_runs_results(cli, moved):
 def test_untrained_weights_are_never_tested(cli, moved):
     shutil.rmtree(moved / RUN / "checkpoints")
     assert "best.ckpt does not exist" in cli("test", "--config", moved / RUN / "config.yaml", status=2)
+
+
+def test_a_runs_own_results_win_over_the_studys_table(cli, moved):
+    before = (moved / "cases.csv").read_text()
+    pd.read_csv(moved / "cases.csv").assign(dice=1.0).to_csv(moved / "cases.csv", index=False)
+    cli("report", moved)
+    assert (moved / "cases.csv").read_text() == before
 
 
 def test_weights_are_never_tested_on_patients_that_they_met(cli, moved):

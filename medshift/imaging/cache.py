@@ -26,7 +26,7 @@ class ArrayCache:
         return np.load(self._path(key), mmap_mode="r")
 
     def __setitem__(self, key: str, array: np.ndarray) -> None:
-        with atomic(self._path(key)) as partial:
+        with atomic(self._path(key), durable=False) as partial:
             np.save(partial, array)
 
     def _path(self, key: str) -> Path:

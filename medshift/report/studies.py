@@ -32,12 +32,15 @@ class Study:
         self.cases = {role: self._cases(role) for role in ("test", "val")}
 
     def _cases(self, role: str) -> pd.DataFrame:
-        """The study's table, and the rows of any run that has finished since it was written."""
+        """Each run's own rows, or the study's table's where only that has been kept."""
         path = self.folder.path / cases_name(role)
-        tables = [read_cases(path)] if path.exists() else []
-        collected = runs_in(tables[0]) if tables else set()
-        paths = [self.folder.run(run).cases(role) for run in self.runs if run not in collected]
-        tables += [read_cases(path) for path in paths if path.exists()]
+        collected = dict(iter(read_cases(path).groupby(RUN_COLUMNS))) if path.exists() else {}
+        own = {run: self.folder.run(run).cases(role) for run in self.runs}
+        tables = [
+            read_cases(own[run]) if own[run].exists() else collected[run]
+            for run in self.runs
+            if own[run].exists() or run in collected
+        ]
         return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=RUN_COLUMNS)
 
 

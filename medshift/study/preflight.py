@@ -15,7 +15,7 @@ from medshift.layout import RunId, StudyFolder
 from medshift.study.devices import Ranks, job_environments
 from medshift.study.plan import Plan
 from medshift.training.parser import RunParser, changed_settings
-from medshift.yamlfiles import read_yaml
+from medshift.yamlfiles import read_yaml, write_yaml
 
 # best.ckpt and last.ckpt each hold the weights and Adam's two moments.
 _WEIGHT_COPIES = 6
@@ -57,6 +57,16 @@ class Preflight:
 
     def epochs(self, run: RunId) -> int:
         return self.arms[run.arm].config.trainer.max_epochs
+
+    def promise(self, study: StudyFolder, runs: Sequence[RunId]) -> None:
+        """Record the data and code that these runs must find, however much later they start."""
+        shared = ("source.", "cohort.cases", "cohort.images", "cohort.labels")
+        hashes = {
+            arm: {key: value for key, value in parsed.settings().items() if key.startswith(shared)}
+            for arm, parsed in self.arms.items()
+        }
+        for run in runs:
+            write_yaml({"trained": False, "settings": hashes[run.arm]}, study.run(run).record)
 
     def ranks(self, run: RunId) -> Ranks:
         trainer = self.arms[run.arm].config.trainer

@@ -26,7 +26,10 @@ def set_aside(study: StudyFolder, runs: Sequence[RunId]) -> None:
     for path in filter(lambda path: path.exists(), [study.splits, list_beside(study.manifest)]):
         shutil.copy(path, aside.path)
     write_manifest(read_manifest(study.manifest), aside.manifest)  # its relative paths would break in a copy
+    for name in ("report.html", "tables", "figures"):  # they show these runs' results
+        if (study.path / name).exists():
+            (study.path / name).rename(aside.path / name)
     for run in runs:
         aside.run(run).path.parent.mkdir(parents=True, exist_ok=True)
         study.run(run).path.rename(aside.run(run).path)
-    logger.info(f"Moved {counted(len(runs), 'old run')} to {aside.path}")
+    logger.info(f"Moved {counted(len(runs), 'old run')} ({some(runs, 4)}) to {aside.path}")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from medshift.files import safe_name
-from medshift.layout import StudyFolder
+from medshift.layout import RunId, StudyFolder
 from medshift.study.experiment import Experiment, load_experiment
 
 
@@ -32,6 +32,13 @@ class Request:
     @property
     def demo(self) -> bool:
         return self.data is None
+
+    def redoes(self, run: RunId) -> bool:
+        return (
+            run.arm in self.redo
+            and run.fold in (self.folds or [run.fold])
+            and run.seed in (self.seeds or [run.seed])
+        )
 
     def resolved_experiment(self) -> Experiment:
         experiment = load_experiment(self.experiment, self.demo, self.assignments)

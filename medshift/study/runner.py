@@ -47,8 +47,8 @@ def run_study(request: Request) -> int:
         earlier = study.describe()["runs"] if study.description.exists() and not request.prepare_only else []
         for arm in request.redo:
             choose(dict.fromkeys([*experiment.arms, *(run.arm for run in earlier)]), arm, "arm")
-        redone = [run for run in earlier if run.arm in request.redo and study.run(run).started]
-        started = [run for run in earlier if run.arm not in request.redo and study.run(run).started]
+        redone = [run for run in earlier if request.redoes(run) and study.run(run).started]
+        started = [run for run in earlier if run not in redone and study.run(run).started]
         data = request.data or stack.enter_context(_demo_cohort(experiment, request, study))
         plan = _plan(request, experiment, data, study, started)
         selected = plan.select(request.arms, request.folds, request.seeds)
@@ -87,20 +87,22 @@ def run_study(request: Request) -> int:
             checked.fill_for_models()
             return 0
 
-        for table in study.results:  # rebuilt from the runs, so a deleted run leaves no rows behind
-            table.unlink(missing_ok=True)
+        _forget_results(study)
         set_aside(study, redone)
         plan.write_tables(study)
         plan.write_description(study, checked.cohort, request.demo)
         for run in {*pending, *started}:
             write_yaml(plan.config(run, study), study.run(run).config)
+        checked.promise(study, [run for run in pending if run not in started])
         logger.info(f"{counted(len(pending), 'run')} to do, {len(selected) - len(pending)} already done.")
         if request.set_up_only:
             return 0
         failed = launch(study, {run: checked.epochs(run) for run in pending}, request.test, environments)
         _publish(study, request.test)
         if failed:
-            logger.error(f"Failed: {some(failed)}. The same command tries them again.")
+            logger.error(
+                f"Failed: {some(failed)}. The same command{' without --redo' * bool(redone)} retries them."
+            )
         return BAD_INPUT_STATUS if BAD_INPUT_STATUS in failed.values() else int(bool(failed))
 
 
@@ -115,7 +117,14 @@ def finish_study(path: Path, test: bool) -> int:
     )
 
 
+def _forget_results(study: StudyFolder) -> None:
+    """They are rebuilt from the runs, so a run that is gone leaves no rows behind."""
+    for table in study.results:
+        table.unlink(missing_ok=True)
+
+
 def _publish(study: StudyFolder, test: bool) -> None:
+    _forget_results(study)
     if any(study.run(run).cases("val").exists() for run in study.describe()["runs"]):
         write_report([study.path], test=test)
         log_summary(study.path)

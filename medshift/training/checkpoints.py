@@ -1,8 +1,11 @@
 """A run's checkpoints, written so that it can be killed at any moment and go on as if it had not been."""
 
+import io
 import math
+import pickle
 import random
 import shutil
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,12 +13,25 @@ import pandas as pd
 import torch
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.plugins import TorchCheckpointIO
 
 from medshift.errors import InputError
 from medshift.files import atomic
 from medshift.layout import RunFolder
 from medshift.metrics.results import write_results
 from medshift.models import Task
+
+DAMAGE = (RuntimeError, KeyError, EOFError, OSError, pickle.UnpicklingError)
+
+
+class AtomicCheckpointIO(TorchCheckpointIO):
+    """Lightning's own goes through the temporary folder, which may be small and on another disk."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        content = io.BytesIO()  # torch would turn a full disk into an error that does not say so
+        torch.save(checkpoint, content)
+        with atomic(Path(path)) as partial:
+            partial.write_bytes(content.getbuffer())
 
 
 class Checkpoints(Checkpoint):
@@ -46,9 +62,13 @@ class Checkpoints(Checkpoint):
 
     def recover(self, trainer: Trainer) -> None:
         """Write whatever a kill kept from following `last.ckpt`."""
-        self.load_state_dict(
-            torch.load(self.folder.last, "cpu", weights_only=True)["callbacks"][self.state_key]
-        )
+        try:
+            saved = torch.load(self.folder.last, "cpu", weights_only=True)
+        except DAMAGE as error:
+            raise InputError(
+                f"{self.folder.last} is damaged ({error!r}). Delete {self.folder.path} to train it anew."
+            ) from None
+        self.load_state_dict(saved["callbacks"][self.state_key])
         self._follow_last(trainer)
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -74,13 +94,7 @@ class Checkpoints(Checkpoint):
         )
         self.stopped = trainer.should_stop and len(self.history) >= (trainer.min_epochs or 0)
         self._validated = False
-        if trainer.is_global_zero:
-            with atomic(self.folder.last) as partial:
-                trainer.save_checkpoint(partial, weights_only=False)
-        else:
-            trainer.save_checkpoint(
-                self.folder.last, weights_only=False
-            )  # joins the barrier, and writes nothing
+        trainer.save_checkpoint(self.folder.last, weights_only=False)
         self._follow_last(trainer)
         trainer.strategy.barrier()
 

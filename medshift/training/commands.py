@@ -32,8 +32,10 @@ def complete_run(config: Path, test: bool) -> None:
             return
         try:
             parsed = RunParser(["--config", str(config)])
-            if changes := _changes(parsed, folder):
-                raise InputError(f"{some(changes)} changed since this run began. Restore it, or use --redo.")
+            if folder.record.exists() and (changes := _changes(parsed, folder)):
+                raise InputError(
+                    f"{some(changes)} changed since the study was set up. Restore it, or use --redo."
+                )
             with closing(Run(parsed, folder)) as run:
                 run.fit()
                 if not folder.cases("val").exists():
@@ -67,12 +69,12 @@ def lightning_command(command: str, args: list[str]) -> None:
 
 
 def _changes(parsed: RunParser, folder: RunFolder) -> dict[str, tuple[Any, Any]]:
-    return changed_settings(read_yaml(folder.record)["settings"], parsed.settings()) if folder.started else {}
+    return changed_settings(read_yaml(folder.record)["settings"], parsed.settings())
 
 
 def _folder_for(parsed: RunParser, home: RunFolder, command: str) -> RunFolder:
     """`home`, or a folder in it named after the changes, so that other settings never overwrite results."""
-    changes = _changes(parsed, home)
+    changes = _changes(parsed, home) if home.started else {}
     names = [f"{key}={new}" for key, (_, new) in changes.items()]
     if command != "fit" and home.best.exists() and not home.trained:
         names.append("unfinished")  # results in the folder itself would mark the run as done

@@ -130,6 +130,11 @@ class RunParser(LightningCLI):
 
 def changed_settings(recorded: dict[str, Any], current: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
     """Old and new values by key. An option that only one version of a library has is no change."""
+    # A class stands under its setting's own key, where the other side may have null or a name.
+    recorded, current = (
+        {key.removesuffix(".class_path"): value for key, value in side.items()}
+        for side in (recorded, current)
+    )
     return {
         key: (old, current[key]) for key, old in recorded.items() if key in current and current[key] != old
     }

@@ -1,7 +1,6 @@
 """Fitting, scoring and predicting for one run, in one folder."""
 
 import logging
-import pickle
 import sys
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +15,7 @@ from medshift.cohorts.splits import result_marks
 from medshift.errors import InputError, some
 from medshift.layout import RunFolder, RunId
 from medshift.metrics.results import MARKS, write_results
-from medshift.training.checkpoints import Checkpoints
+from medshift.training.checkpoints import DAMAGE, AtomicCheckpointIO, Checkpoints
 from medshift.training.cluster import cluster_plugins
 from medshift.training.exposure import record_exposure, refuse_exposed
 from medshift.training.parser import RunParser
@@ -52,7 +51,7 @@ class Run:
                 default_root_dir=self.folder.path,
                 precision=options.precision or best_precision(options.accelerator),
                 callbacks=[*_listed(options.callbacks), *own * (not options.fast_dev_run)],
-                plugins=cluster_plugins(_listed(options.plugins)),
+                plugins=[*cluster_plugins(_listed(options.plugins)), AtomicCheckpointIO()],
                 logger=[*_listed(options.logger), *self._wandb()] or False,
             )
         except (MisconfigurationException, ValueError) as error:
@@ -114,7 +113,7 @@ class Run:
             raise InputError(f"{checkpoint} does not exist. Run `medshift fit` first, or give --ckpt_path.")
         try:
             self.model.load_state_dict(torch.load(checkpoint, "cpu", weights_only=True)["state_dict"])
-        except (RuntimeError, KeyError, EOFError, OSError, pickle.UnpicklingError) as error:
+        except DAMAGE as error:
             raise InputError(
                 f"{checkpoint} is damaged or does not fit this model. Use its own config. {error}"
             ) from None
