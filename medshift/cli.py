@@ -10,6 +10,7 @@ from typing import Any
 
 from medshift.arguments import LIGHTNING_COMMANDS, command_parser
 from medshift.errors import BAD_INPUT_STATUS, InputError
+from medshift.startup import importing
 
 _INTERRUPTED_STATUS = 130
 
@@ -79,11 +80,13 @@ def _call(command: str, arguments: dict[str, Any]) -> int:
                 os.environ["PYTHONSAFEPATH"] = "1"  # for the other ranks, which Lightning starts without -P
             if arguments.pop("while_input_is_open"):
                 threading.Thread(target=_exit_when_input_closes, daemon=True).start()
-            from medshift.training.commands import complete_run
+            with importing():
+                from medshift.training.commands import complete_run
 
             complete_run(**arguments)
         case _:
-            from medshift.training.commands import lightning_command
+            with importing():
+                from medshift.training.commands import lightning_command
 
             lightning_command(command, **arguments)
     return 0

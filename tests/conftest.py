@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -29,6 +30,10 @@ model.lr: 1e-2
 model.warmup_epochs: 1
 trainer.max_epochs: 3
 """
+
+
+def pytest_collection_finish():
+    gc.freeze()  # libraries that call gc.collect() would walk all of PyTorch each time
 
 
 @pytest.fixture(scope="session")

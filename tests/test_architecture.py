@@ -9,7 +9,18 @@ import pytest
 PACKAGE = Path(__file__).parents[1] / "medshift"
 # A part may import only those before it.
 ORDER = [
-    *("errors", "files", "console", "options", "parallel", "tables", "yamlfiles", "layout", "locks"),
+    *(
+        "startup",
+        "errors",
+        "files",
+        "console",
+        "options",
+        "parallel",
+        "tables",
+        "yamlfiles",
+        "layout",
+        "locks",
+    ),
     "tracking",
     *("phantoms", "cohorts", "imaging", "topology", "metrics", "datamodules", "networks", "models"),
     *("training", "report", "study", "commands", "arguments", "cli", "__main__", "__init__"),

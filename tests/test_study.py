@@ -81,7 +81,7 @@ def test_a_moved_study_skips_its_finished_runs(cli, download, moved):
     [
         (["--set", "model.lr=0.5"], "model.lr was 0.01 and is now 0.5"),
         (["--set", "model.lr=0.5", "--seed", "1"], "model.lr was 0.01"),
-        (["--set", "trainer.callbacks.class_path=Timer"], "trainer.callbacks was None"),
+        (["--set", "trainer.callbacks.class_path=LearningRateMonitor"], "trainer.callbacks was None"),
         (["--set", "model.lr=0.5", "--redo", "1ch", "--redo", "3ch", "--fold", "DUKE"], "model.lr was 0.01"),
         (["--set", "protocols.lococv.seed=1"], "split changed"),
         (["--set", "arms={new: {}}"], "holds runs that this study lacks"),

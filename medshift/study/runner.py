@@ -16,6 +16,7 @@ from medshift.options import choose
 from medshift.phantoms import write_phantom
 from medshift.report import write_report
 from medshift.report.wandb_summary import log_summary
+from medshift.startup import importing
 from medshift.study import slurm
 from medshift.study.experiment import Experiment, load_experiment
 from medshift.study.launch import launch
@@ -59,7 +60,8 @@ def run_study(request: Request) -> int:
             )
             return 0
 
-        from medshift.study.preflight import preflight  # Lightning and MONAI take seconds to import
+        with importing():  # late, as it takes seconds
+            from medshift.study.preflight import preflight
 
         checked = stack.enter_context(preflight(plan, selected))
         checked.check_against(study, started)

@@ -105,7 +105,12 @@ class RunParser(LightningCLI):
 
     @cached_property
     def _dumped(self) -> str:
-        return self.parser.dump(self.config, format="json", skip_none=False)
+        try:
+            return self.parser.dump(self.config, format="json", skip_none=False)
+        except ValueError as error:
+            raise InputError(
+                f"A class has a default that cannot be recorded. Give that setting a plain value. {error}"
+            ) from None
 
     def settings(self) -> dict[str, Any]:
         """All that the run's results depend on, by dotted key, with the data as hashes."""

@@ -1,0 +1,20 @@
+"""Starting and ending a process quickly, which a study does once for every run."""
+
+import atexit
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+# What is alive at exit needs no collecting.
+atexit.register(gc.freeze)
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """PyTorch and its kin make a million lasting objects, which the collector would walk again and again."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
