@@ -52,5 +52,5 @@ lint: $(INSTALLED) ## Run ruff on all code and mypy on the package
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: $(INSTALLED) ## Time medshift beside MONAI
+bench: $(INSTALLED) ## Time medshift beside MONAI, gudhi and stock scripts
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -10,14 +10,14 @@ import torch
 from monai import transforms
 from pydicom.pixels import apply_modality_lut, apply_voi_lut
 
-from benchmarks.timing import compare
+from benchmarks.timing import Row, compare
 from medshift.imaging.mammograms import prepare_mammogram
 from medshift.imaging.pictures import read_picture
 
 SHAPE, SIZE = (4000, 3000), (512, 512)
 
 
-def measure(folder: Path) -> Iterator[dict[str, str]]:
+def measure(folder: Path) -> Iterator[Row]:
     path = folder / "mammogram.dcm"
     _write_mammogram(path)
     crop, flip = transforms.CropForeground(), transforms.Flip(1)
@@ -43,7 +43,7 @@ def measure(folder: Path) -> Iterator[dict[str, str]]:
         np.testing.assert_allclose(ours(), peer(), atol=0.05)
         assert np.abs(ours() - peer()).mean(dtype=np.float64) < 0.003
         work = f"Prepare a {SHAPE[0]}x{SHAPE[1]} mammogram, one thread"
-        row = compare(work, ours, peer, 7, peer_name="pydicom + MONAI")
+        row = compare(work, ours, peer, 7, 2, peer_name="pydicom + MONAI")
     finally:
         torch.set_num_threads(threads[0])
         cv2.setNumThreads(threads[1])

@@ -1,17 +1,17 @@
 """The share of a cached training epoch that the model spends waiting for its batches."""
 
-import logging
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from lightning.pytorch import Callback, Trainer
 
+from benchmarks.timing import Row
 from medshift.datamodules import MammographyDataModule
 from medshift.models import Classification
 from medshift.networks import SingleView
 from medshift.phantoms.mammography import write_mammography
-from medshift.training.precision import best_precision, device_name
+from medshift.training.precision import best_precision
 
 SIZES = {"cbis_ddsm": 30, "cmmd": 30, "tommy": 30}
 
@@ -31,12 +31,10 @@ class Clock(Callback):
         self.stepped = time.perf_counter()
 
 
-def measure(folder: Path) -> Iterator[dict[str, str]]:
+def measure(folder: Path) -> Iterator[Row]:
     """The second epoch at full size, with the cheapest network, which makes waiting count most."""
-    folder.mkdir()
     write_mammography(folder, 0, SIZES)
     data = MammographyDataModule(manifest=folder, protocols={"random": {}}, cache_dir=folder / "cache")
-    logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
     trainer = Trainer(
         devices=1,
         max_epochs=2,
@@ -51,8 +49,7 @@ def measure(folder: Path) -> Iterator[dict[str, str]]:
     trainer.fit(Classification(SingleView(2, 2, weights="random")), data)
     seconds = clock.stepped - clock.began
     yield {
-        "Work": f"{trainer.num_training_batches} steps of 12x2x512x512, single-view ResNet-18",
-        "Device": device_name(trainer.strategy.root_device),
-        "Epoch, s": f"{seconds:.1f}",
-        "Waiting": f"{clock.waiting / seconds:.1%}",
+        "Work": "Waiting for data in a cached epoch of 512x512 mammograms",
+        "medshift": f"{clock.waiting / seconds:.1%} of {seconds:.0f} s",
+        "Target": "under 10%",
     }

@@ -98,6 +98,7 @@ def command_parser() -> argparse.ArgumentParser:
         command(name, summary)
 
     # What `run` starts for each run, and a scheduler after them. With no help, they are not listed.
+    commands.add_parser("fork-runs").add_argument("modules", nargs="*")
     add = commands.add_parser("complete-run").add_argument
     add("config", type=_path)
     add("--no-test", dest="test", action="store_false")

@@ -21,6 +21,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments: dict[str, Any] = {"command": argv[0], "args": argv[1:]}
     else:
         arguments = vars(command_parser().parse_args(argv))
+    if arguments["command"] == "fork-runs":
+        from medshift.study.forking import fork_runs
+
+        return main(fork_runs(arguments["modules"]))
 
     from medshift.console import show_messages
 

@@ -13,6 +13,7 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from medshift.imaging.cache import ArrayCache
+from medshift.imaging.grid import Grid, working_grid
 from medshift.imaging.intensity import percentiles
 from medshift.imaging.resample import resample
 from medshift.imaging.volumes import CachedVolume, Source
@@ -108,8 +109,23 @@ def test_a_mask_returns_to_where_it_came_from(tmp_path, axes):
     affine, mask = nibabel.affines.from_matvec(np.array(axes)), blobs((30, 40, 20), 0)
     image = save_nifti(tmp_path / "image.nii.gz", mask.astype("i2"), affine)
     volume = cached(tmp_path, image, image, (0.3, 0.3, 0.3))
-    restored = Source(volume.source_grid, volume.grid, 0).restore(volume.array("img_path").astype("f4"))
-    assert np.array_equal(restored > 0.5, mask)
+    source = Source(volume.source_grid, volume.grid, 0)
+    assert np.array_equal(source.positive(volume.array("img_path").astype("f4") - 0.5), mask)
+
+
+@given(st.integers(0, 999), st.floats(0.4, 6), st.sampled_from([0, 0.3]), st.integers(0, 3))
+def test_restoring_only_the_positive_box_equals_restoring_everything(seed, mm, shear, spots):
+    generator = np.random.default_rng(seed)
+    axes = np.array([[0, shear, -3.3], [-0.7, 0, 0], [0, 0.9, shear]])
+    grid = Grid((19, 14, 9), nibabel.affines.from_matvec(axes))
+    working = working_grid(grid, (mm, 1, 2))
+    volume = -generator.random(working.shape, np.float32)
+    volume[tuple(generator.integers(working.shape, size=(spots, 3)).T)] = 50
+    whole = ndimage.affine_transform(
+        volume, grid.indices_in(working), output_shape=grid.shape, order=1, mode="nearest"
+    )
+    differing = Source(grid, working, 0).positive(volume) != (whole > 0)
+    assert np.abs(whole[differing]).max(initial=0) < 1e-4
 
 
 @pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray, lambda array: array[::-1]])

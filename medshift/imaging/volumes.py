@@ -4,9 +4,11 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 
 import numpy as np
+from nibabel.affines import from_matvec
 
 from medshift.errors import InputError
 from medshift.files import digest, file_signature
@@ -28,8 +30,23 @@ class Source:
     def __init__(self, grid: Grid, working: Grid, miss_mm: float) -> None:
         self.grid, self.working, self.miss_mm = grid, working, miss_mm
 
-    def restore(self, volume: np.ndarray) -> np.ndarray:
-        return resample(volume, self.grid.indices_in(self.working), self.grid.shape)
+    def positive(self, volume: np.ndarray) -> np.ndarray:
+        """Where a volume is above 0 once it is back on the source's grid. Only that box is resampled."""
+        mask, above = np.zeros(self.grid.shape, bool, order="F"), volume > 0
+        if not above.any():
+            return mask
+        plane = above.any(axis=0)
+        lines = above.any(axis=(1, 2)), plane.any(axis=1), plane.any(axis=0)
+        # Interpolation reaches one voxel further, and a border is repeated however far the source goes.
+        reach = [np.flatnonzero(line)[[0, -1]] + np.where(line[[0, -1]], 1e4, 1) * [-1, 1] for line in lines]
+        corners = (self.working.indices_in(self.grid) @ np.array([*product(*reach, [1])]).T)[:3]
+        first = np.floor(corners.min(axis=1)).astype(int).clip(0, np.array(mask.shape) - 1)
+        last = np.ceil(corners.max(axis=1)).astype(int).clip(first, np.array(mask.shape) - 1)
+        to_volume = self.grid.indices_in(self.working) @ from_matvec(np.eye(3), first)
+        # Transposed, the result is column-major like a NIfTI file, and saving it moves nothing.
+        box = resample(volume, to_volume[:, [2, 1, 0, 3]], (last + 1 - first)[::-1]).T
+        mask[tuple(map(slice, first, last + 1))] = box > 0
+        return mask
 
 
 @dataclass
@@ -91,10 +108,9 @@ class CachedVolume:
 
     def source_mask(self) -> np.ndarray:
         """The untouched mask, on the source's grid."""
-        shape = self.source_grid.shape
-        mask = np.zeros(shape, bool)
-        mask[np.unravel_index(self.cache[f"{self.keys[MASK]}.source"], shape, order="F")] = True
-        return mask
+        mask = np.zeros(math.prod(self.source_grid.shape), bool)
+        mask[self.cache[f"{self.keys[MASK]}.source"]] = True
+        return mask.reshape(self.source_grid.shape, order="F")
 
     @cached_property
     def keys(self) -> dict[str, str]:

@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from medshift.errors import InputError
+from medshift.imaging.intensity import percentiles
 
 OVERLAP_MEASURES = ("dice", "iou", "sensitivity", "specificity", "precision", "empty_prediction")
 DISTANCE_MEASURES = ("hd95_mm", "hd95_detected_mm")
@@ -46,45 +46,26 @@ def hd95(
     """The larger of the two directed 95th-percentile distances between edge voxels, as in MONAI.
 
     Args:
-        prediction: A boolean array.
+        prediction: A boolean array, 2D or 3D.
         reference: A boolean array of the same shape.
         spacing: Millimetres between voxels along each axis, in the arrays' order.
         miss_mm: The result when exactly one mask is empty; by default the volume's diagonal. Two empty
             masks give 0.
     """
+    from medshift.metrics.surfaces import distances, surface  # numba, which a report need not load
+
     prediction, reference = _boolean_pair(prediction, reference)
+    if not 1 <= reference.ndim <= 3:
+        raise InputError(f"Masks must have up to 3 axes, not the shape {reference.shape}. Pass one case.")
     steps = np.asarray(spacing, dtype=float)
     if steps.shape != (reference.ndim,) or not (steps > 0).all():
         raise InputError(f"spacing must be {reference.ndim} positive numbers, not {spacing}.")
-    found, present = prediction.any(), reference.any()
-    if not (found or present):
-        return 0.0
-    if not (found and present):
+    first, second = surface(prediction, steps), surface(reference, steps)
+    if first and second:
+        return max(percentiles(distances(*pair), [95])[0] for pair in ((first, second), (second, first)))
+    if first or second:
         return float(np.linalg.norm(steps * reference.shape)) if miss_mm is None else miss_mm
-    first, second = _edge_voxels(prediction) * steps, _edge_voxels(reference) * steps
-    return max(_directed_95th(first, second), _directed_95th(second, first))
-
-
-def _directed_95th(points: np.ndarray, targets: np.ndarray) -> float:
-    tree = KDTree(targets, leafsize=32, balanced_tree=False)
-    return float(np.percentile(tree.query(points)[0], 95))
-
-
-def _edge_voxels(mask: np.ndarray) -> np.ndarray:
-    """Indices of the foreground voxels that share a face with background or with the volume's border."""
-    corner = []
-    for axis in range(mask.ndim):
-        others = tuple(other for other in range(mask.ndim) if other != axis)
-        start, end = np.flatnonzero(mask.any(axis=others))[[0, -1]]
-        mask = mask[(slice(None),) * axis + (slice(start, end + 1),)]
-        corner.append(start - 1)
-    padded = np.ascontiguousarray(np.pad(mask, 1))
-    flat = padded.reshape(-1)
-    inside = np.flatnonzero(flat)
-    enclosed = np.ones(len(inside), bool)
-    for step in padded.strides:
-        enclosed &= flat[inside - step] & flat[inside + step]
-    return np.column_stack(np.unravel_index(inside[~enclosed], padded.shape)) + corner
+    return 0.0
 
 
 def _boolean_pair(prediction: np.ndarray, reference: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -10,6 +10,8 @@ from medshift.metrics.torchmetric import SegmentationMetrics
 from medshift.models.schedule import warmup_cosine
 from medshift.models.task import Batch, Task
 
+_GPU_WINDOWS = 4  # with no activations to keep, they need about the memory of one training patch
+
 
 class Segmentation(Task):
     """Trains on patches, and scores whole volumes on their source's grid.
@@ -50,7 +52,9 @@ class Segmentation(Task):
         self.overlap = overlap
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
-        return self.network(inputs).float()
+        from medshift.networks import cpu_unet  # MONAI takes seconds, which no other task should pay
+
+        return cpu_unet.forward(self.network, inputs).float()
 
     def training_loss(self, batch: Batch) -> torch.Tensor:
         logits = self(batch["inputs"].float())
@@ -62,17 +66,19 @@ class Segmentation(Task):
 
     def predict_step(self, batch: Batch, batch_idx: int) -> list[np.ndarray]:
         """The boolean mask of each volume, on its source's grid."""
-        from monai.inferers import sliding_window_inference  # seconds, which no other task should pay
+        from monai.inferers import sliding_window_inference
 
-        window = batch["window"][0].tolist()
-        margins = sliding_window_inference(batch["inputs"].float(), window, 1, self._margin, self.overlap)
+        window, at_once = batch["window"][0].tolist(), _GPU_WINDOWS if self.on_gpu else 1
+        margins = sliding_window_inference(
+            batch["inputs"].float(), window, at_once, self._margin, self.overlap
+        )
         assert isinstance(margins, torch.Tensor)
         if not torch.isfinite(margins.sum()):
             raise FloatingPointError(
                 "The network's output is not finite. Lower model.lr, or set trainer.precision to 32."
             )
         volumes = margins[:, 0].cpu().numpy()
-        return [source.restore(volume) > 0 for source, volume in zip(batch["source"], volumes, strict=True)]
+        return [source.positive(volume) for source, volume in zip(batch["source"], volumes, strict=True)]
 
     def validation_step(self, batch: Batch, batch_idx: int) -> dict[str, list[np.ndarray]]:
         masks = self.predict_step(batch, batch_idx)

@@ -1,29 +1,28 @@
 """Runs on this machine, each in a fresh process."""
 
 import logging
-import subprocess
-import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
 from datetime import timedelta
-from pathlib import Path
 
 from rich import progress
 from rich.markup import escape
 
 from medshift.console import console
 from medshift.layout import RunFolder, RunId, StudyFolder
+from medshift.study.experiment import Experiment
+from medshift.study.forking import Forker, medshift_command
+from medshift.study.merge import leaves
 
 logger = logging.getLogger(__name__)
 _LOG_TAIL_LINES = 8
-Environment = Mapping[str, str]
+_LIBRARIES = {"monai.": "medshift.networks.cpu_unet", "medshift.networks.": "timm"}
 
 
 def launch(
-    study: StudyFolder, epochs: Mapping[RunId, int], test: bool, environments: Sequence[Environment]
+    study: StudyFolder, epochs: Mapping[RunId, int], test: bool, forkers: Sequence[Forker]
 ) -> dict[RunId, int]:
-    """Complete each run, one at a time in each environment, under one progress bar.
+    """Complete each run, one at a time for each forker, under one progress bar.
 
     A failure does not stop the rest. Those that failed are returned, with their exit status.
     """
@@ -45,8 +44,8 @@ def launch(
     task = bar.add_task("", total=sum(epochs.values()), completed=sum(done.values()))
     began, done_before = time.monotonic(), sum(done.values())
     names = {run: f"Run {number}/{len(epochs)} {run}" for number, run in enumerate(epochs, start=1)}
-    with bar, closing(_polled(study, list(epochs), test, environments)) as polls:  # type: ignore[type-var]
-        for run, status in polls:
+    with bar:
+        for run, status in _polled(study, list(epochs), test, forkers):
             done[run] = study.run(run).finished_epochs if status is None else epochs[run]
             bar.update(task, description=escape(names[run]), completed=sum(done.values()))
             if status:
@@ -62,46 +61,41 @@ def launch(
     return failed
 
 
-def medshift_command() -> list[str]:
-    """`-m` alone would import from the working directory, where a folder of data can shadow a library."""
-    imports_from_here = Path.cwd() in [Path(entry).resolve() for entry in sys.path]
-    return [sys.executable, *["-P"] * (not imports_from_here), "-m", "medshift"]
+def libraries(experiment: Experiment) -> list[str]:
+    """What the experiment's runs spend their time importing. A user's own files are left to each run."""
+    settings = [dict(leaves(experiment.arm_settings(arm))) for arm in experiment.arms]
+    classes = [str(value) for arm in settings for key, value in arm.items() if key.endswith("class_path")]
+    needed = [
+        module for start, module in _LIBRARIES.items() if any(name.startswith(start) for name in classes)
+    ]
+    return ["medshift.training.commands", *needed]
 
 
 def run_command(folder: RunFolder, test: bool) -> list[str]:
-    return [*medshift_command(), "complete-run", str(folder.config), *["--no-test"] * (not test)]
+    return [*medshift_command(), *_arguments(folder, test)]
+
+
+def _arguments(folder: RunFolder, test: bool) -> list[str]:
+    return ["complete-run", str(folder.config), *["--no-test"] * (not test)]
 
 
 def _polled(
-    study: StudyFolder, waiting: list[RunId], test: bool, environments: Sequence[Environment]
+    study: StudyFolder, waiting: list[RunId], test: bool, forkers: Sequence[Forker]
 ) -> Iterator[tuple[RunId, int | None]]:
     """Each running run, again and again with None, and at last with its exit status."""
-    running: dict[int, tuple[RunId, subprocess.Popen[bytes]]] = {}
-    try:
-        while waiting or running:
-            for slot, environment in enumerate(environments):
-                if waiting and slot not in running:
-                    running[slot] = waiting[0], _start(study.run(waiting.pop(0)), test, environment)
-            time.sleep(0.1)
-            for slot, (run, process) in list(running.items()):
-                if (status := process.poll()) is not None:
-                    _stop(running.pop(slot)[1])
-                yield run, status
-    finally:
-        for _, process in running.values():
-            _stop(process)
-
-
-def _start(folder: RunFolder, test: bool, environment: Environment) -> subprocess.Popen[bytes]:
-    """Every rank shares the input pipe, and ends when it closes, even if this process is killed."""
-    with folder.log.open("ab") as log:
-        command = [*run_command(folder, test), "--while-input-is-open"]
-        return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log, env=environment)
-
-
-def _stop(process: subprocess.Popen[bytes]) -> None:
-    with process:
-        process.kill()
+    running: dict[Forker, RunId] = {}
+    while waiting or running:
+        for forker in forkers:
+            if waiting and forker not in running:
+                running[forker] = waiting.pop(0)
+                folder = study.run(running[forker])
+                folder.log.touch()
+                forker.start([*_arguments(folder, test), "--while-input-is-open"], folder.log)
+        time.sleep(0.1)
+        for forker, run in list(running.items()):
+            if (status := forker.poll()) is not None:
+                del running[forker]
+            yield run, status
 
 
 def _tail(folder: RunFolder) -> str:

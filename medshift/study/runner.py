@@ -3,7 +3,7 @@
 import logging
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -18,8 +18,10 @@ from medshift.report import write_report
 from medshift.report.wandb_summary import log_summary
 from medshift.startup import importing
 from medshift.study import slurm
+from medshift.study.devices import job_environments
 from medshift.study.experiment import Experiment, load_experiment
-from medshift.study.launch import launch
+from medshift.study.forking import Forker
+from medshift.study.launch import launch, libraries
 from medshift.study.merge import leaves
 from medshift.study.overview import introduce, list_runs
 from medshift.study.plan import Plan
@@ -60,13 +62,23 @@ def run_study(request: Request) -> int:
             )
             return 0
 
+        role = "test" if request.test else "val"
+        pending = [run for run in selected if run in redone or not study.run(run).cases(role).exists()]
+        here = pending and not (request.dry_run or request.prepare_only or request.set_up_only or cluster)
+        forkers = stack.enter_context(ExitStack())
+
+        def started_in(environments: Sequence[dict[str, str]]) -> list[Forker]:
+            return [
+                forkers.enter_context(closing(Forker(env, libraries(experiment)))) for env in environments
+            ]
+
+        # A single job's environment is known already, so its imports can run beside this process's own.
+        early = started_in(job_environments(1, 1, 0)) if here and request.jobs == 1 else []
         with importing():  # late, as it takes seconds
             from medshift.study.preflight import preflight
 
         checked = stack.enter_context(preflight(plan, selected))
         checked.check_against(study, started)
-        role = "test" if request.test else "val"
-        pending = [run for run in selected if run in redone or not study.run(run).cases(role).exists()]
         if request.dry_run:
             checkpoints = sum(checked.checkpoint_bytes(run) for run in pending if run not in started)
             list_runs(plan, selected, pending, checked.cache_bytes, checkpoints)
@@ -75,8 +87,8 @@ def run_study(request: Request) -> int:
             set_up = partial(run_study, replace(request, slurm=None, set_up_only=True))
             slurm.submit(cluster, set_up, study, {run: checked.ranks(run) for run in pending}, request.test)
             return 0
-        here = not (request.prepare_only or request.set_up_only)
-        environments = checked.job_environments(pending, request.jobs) if here and pending else []
+        environments = checked.job_environments(pending, request.jobs) if here else []
+        jobs = early or started_in(environments)
         if pending or request.prepare_only:
             logger.info(f"Cache: {checked.cache_bytes / 1e9:.2f} GB to add to {plan.cache}")
             checked.fill_cache()
@@ -99,7 +111,8 @@ def run_study(request: Request) -> int:
         logger.info(f"{counted(len(pending), 'run')} to do, {len(selected) - len(pending)} already done.")
         if request.set_up_only:
             return 0
-        failed = launch(study, {run: checked.epochs(run) for run in pending}, request.test, environments)
+        failed = launch(study, {run: checked.epochs(run) for run in pending}, request.test, jobs)
+        forkers.close()
         _publish(study, request.test)
         if failed:
             logger.error(

@@ -17,7 +17,8 @@ from medshift.errors import InputError, counted, some
 from medshift.files import digest
 from medshift.layout import RunId, StudyFolder
 from medshift.study.devices import Ranks
-from medshift.study.launch import medshift_command, run_command
+from medshift.study.forking import medshift_command
+from medshift.study.launch import run_command
 from medshift.study.slurm_job import Requeued, execute
 from medshift.study.slurm_options import Options, Resources, read_options
 

@@ -1,0 +1,128 @@
+"""MONAI's 3D U-Net on a CPU: the same function of the same weights, by a quicker route.
+
+Tensors stay channels-last, and each norm is fused with its activation. The last layers have two channels at
+full size, which wastes most of a vector unit, so they run folded: each 2x2x2 cell of voxels becomes eight
+channels at half size, and each 3x3x3 kernel becomes a 2x2x2 one between cells.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from monai.networks.blocks import ADN, Convolution, ResidualUnit
+from monai.networks.layers import SkipConnection
+from monai.networks.nets import UNet
+from torch import nn
+from torch.nn import functional
+
+from medshift.networks.fused_norm import CHANNELS_LAST, norm_prelu
+
+_LAYERS = {
+    *(UNet, ADN, Convolution, ResidualUnit, SkipConnection),
+    *(nn.Sequential, nn.Conv3d, nn.ConvTranspose3d, nn.InstanceNorm3d, nn.Dropout, nn.PReLU, nn.Identity),
+}
+# Up to this many values, less the last axis, PyTorch leaves a float32 convolution to a slow fallback.
+_FALLBACK_SIZE = 20480
+
+
+def _taps(table: list[list[list[int]]]) -> np.ndarray:
+    """From one axis's tap (or 3 for none) by output voxel, input voxel and cell, the same for all axes."""
+    axis = np.eye(4, 3, dtype=np.float32)[np.array(table)]
+    return np.kron(np.kron(axis, axis), axis)
+
+
+# Between the two layers, cell m holds the voxels 2m - 1 and 2m. That shift is what lets two cells suffice.
+_UP_TAPS = _taps([[[2, 0]], [[3, 1]]])
+_LAST_TAPS = _taps([[[0, 2], [1, 3]], [[3, 1], [0, 2]]])
+
+
+def forward(network: Any, inputs: torch.Tensor) -> torch.Tensor:
+    """`network(inputs)`. Any other network or device, and a U-Net with hooks, is simply called."""
+    if not _is_covered(network, inputs):
+        return network(inputs)
+    down, skip, (up, last) = network.model
+    shallow = _apply(down, inputs.contiguous(memory_format=CHANNELS_LAST))
+    return _folded_top(up, last.conv[0].conv, shallow, _apply(skip.submodule, shallow))
+
+
+def _is_covered(network: nn.Module, inputs: torch.Tensor) -> bool:
+    halved = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") != torch.bfloat16
+    if type(network) is not UNet or inputs.device.type != "cpu" or inputs.dtype != torch.float32 or halved:
+        return False
+    shape = network.dimensions, network.strides[0], network.up_kernel_size, network.kernel_size
+    return (
+        shape == (3, 2, 3, 3)
+        and network.num_res_units > 0
+        and not (torch.compiler.is_compiling() or torch.jit.is_tracing())
+        and all(map(_is_plain, network.modules()))
+    )
+
+
+def _is_plain(layer: Any) -> bool:
+    hooked = layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks
+    if type(layer) not in _LAYERS or hooked:
+        return False
+    return not isinstance(layer, ADN) or _is_norm_then_prelu(layer)
+
+
+def _is_norm_then_prelu(step: Any) -> bool:
+    return (
+        "".join(step._modules) in ("NA", "NDA")
+        and not step.N.state_dict()
+        and not (hasattr(step, "D") and step.D.p)
+        and isinstance(step.A, nn.PReLU)
+        and step.A.num_parameters == 1
+    )
+
+
+def _apply(layer: Any, x: torch.Tensor) -> torch.Tensor:
+    kind = type(layer)
+    if kind is ResidualUnit:
+        return _apply(layer.conv, x).add_(_apply(layer.residual, x))
+    if kind is SkipConnection:
+        return torch.cat([x, _apply(layer.submodule, x)], dim=1)
+    if kind is ADN:
+        return norm_prelu(x, layer.A.weight, x.shape[1], layer.N.eps, x[0, 0].numel())
+    if kind in (nn.Sequential, Convolution):
+        for part in layer:
+            x = _apply(part, x)
+        return x
+    if kind is not nn.Conv3d or not _would_fall_back(x):
+        return layer(x)
+    if torch.is_grad_enabled():
+        return layer(x.to_mkldnn()).to_dense().contiguous(memory_format=CHANNELS_LAST)
+    return torch.mkldnn_convolution(x, layer.weight, layer.bias, layer.padding, layer.stride, (1, 1, 1), 1)
+
+
+def _would_fall_back(x: torch.Tensor) -> bool:
+    small = len(x) == 1 and x[..., 0].numel() <= _FALLBACK_SIZE
+    return small and torch.backends.mkldnn.is_available() and not torch.is_autocast_enabled("cpu")
+
+
+def _folded_top(up: Any, last: nn.Conv3d, shallow: torch.Tensor, deep: torch.Tensor) -> torch.Tensor:
+    """The transposed convolution with its norm, then the last convolution with its skip connection."""
+    (batch, _, *size), classes = shallow.shape, last.out_channels
+    first, second = up.conv.weight.transpose(0, 1).split([shallow.shape[1], deep.shape[1]], dim=1)
+    cells = _folded(shallow, first, up.conv.bias, _UP_TAPS, padding=1)
+    cells += _folded(deep, second, None, _UP_TAPS, padding=1)  # cheaper than joining the two inputs
+    # Along each axis, the first cell's first voxel and the last cell's second lie outside the patch.
+    channels = torch.arange(8 * classes)
+    outside = [
+        (slice(None), channels[channels // bit % 2 == end], *[slice(None)] * axis, -end)
+        for axis, bit in enumerate((4, 2, 1))
+        for end in (0, 1)
+    ]
+    cells = norm_prelu(cells, up.adn.A.weight, classes, up.adn.N.eps, 8 * math.prod(size), outside)
+    identity = functional.pad(torch.eye(classes)[..., None, None, None], (1,) * 6)
+    cells = _folded(cells, last.weight + identity, last.bias, _LAST_TAPS, padding=0)
+    by_voxel = cells.permute(0, 2, 3, 4, 1).unflatten(4, (classes, 2, 2, 2)).permute(0, 4, 1, 5, 2, 6, 3, 7)
+    return by_voxel.reshape(batch, classes, *(2 * side for side in size))
+
+
+def _folded(
+    x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, taps: np.ndarray, padding: int
+) -> torch.Tensor:
+    kernel = torch.einsum("oik,pqtk->opiqt", weight.flatten(2), torch.from_numpy(taps))
+    kernel = kernel.reshape(8 * len(weight), -1, 2, 2, 2)
+    return functional.conv3d(x, kernel, None if bias is None else bias.repeat_interleave(8), padding=padding)
