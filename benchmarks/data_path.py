@@ -72,5 +72,5 @@ def _measure(
     theirs = persistent[0][0]["image"]
     # Its cache drops the scan's affine, so what is left is the crop's offset in the padded volume.
     start = theirs.affine.numpy()[:3, 3].astype(int) - np.subtract(PATCH, arrays[0].shape).clip(0) // 2
-    np.testing.assert_allclose(read_patch(arrays, start, PATCH), theirs, atol=1e-3)
+    np.testing.assert_allclose(read_patch(arrays, start, PATCH, np.float32), theirs, atol=1e-3)
     yield compare(f"Load a 3x128^3 patch, {geometry}", load_patch, lambda: persistent[0], 30, patch_target)

@@ -26,7 +26,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         return main(fork_runs(arguments["modules"]))
 
-    from medshift.console import show_messages
+    with importing():
+        from medshift.console import show_messages
 
     show_messages()
     resume = f"The same command{' without --redo' * bool(arguments.get('redo'))} goes on from here."
@@ -67,7 +68,8 @@ def _call(command: str, arguments: dict[str, Any]) -> int:
 
             build_dashboard(**arguments)
         case "manifest" | "check" | "split":
-            from medshift.commands import check_cohort, write_manifest, write_splits
+            with importing():
+                from medshift.commands import check_cohort, write_manifest, write_splits
 
             calls: dict[str, Any] = {"manifest": write_manifest, "check": check_cohort, "split": write_splits}
             calls[command](**arguments)

@@ -30,7 +30,8 @@ def problems_in(work: Callable[[Item], object], items: Mapping[str, Item], descr
             return f"{name}: {error}"
         return None
 
-    pool = ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS))
+    # The spare one covers waiting for the disk, and the last few items when each is large.
+    pool = ThreadPoolExecutor(min(usable_cores() + 1, _MOST_THREADS))
     try:
         outcomes = pool.map(attempt, items)
         shown = track(

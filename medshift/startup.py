@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -13,8 +14,10 @@ atexit.register(gc.freeze)
 def importing() -> Iterator[None]:
     """PyTorch and its kin make a million lasting objects, which the collector would walk again and again."""
     gc.disable()
+    known = len(sys.modules)
     try:
         yield
     finally:
-        gc.freeze()
+        if len(sys.modules) > known:  # freezing anything else would only keep garbage
+            gc.freeze()
         gc.enable()

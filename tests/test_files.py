@@ -1,11 +1,13 @@
 import os
 import shutil
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from medshift.files import atomic, file_signature, safe_name
+from medshift.imaging.cache import ArrayCache
 from medshift.yamlfiles import read_yaml, write_yaml
 from tests.helpers import blobs, save_nifti
 
@@ -38,3 +40,14 @@ def test_yaml_keeps_text_as_text(tmp_path):
     content = {"folds": ["NO", "007", "1e3", "null", "a: b", "2020-01-01"], "rate": 1e-6}
     write_yaml(content, tmp_path / "a.yaml")
     assert read_yaml(tmp_path / "a.yaml") == content
+
+
+def test_uncompressed_masks_that_differ_only_in_the_middle_get_their_own_keys(tmp_path):
+    cache, paths = ArrayCache(tmp_path / "cache"), []
+    for place in (20, 21):
+        mask = np.zeros((40, 40, 40), np.uint8)
+        mask[20, 20, place] = 1
+        paths.append(save_nifti(tmp_path / f"{place}/mask.nii", mask))
+        os.utime(paths[-1], (0, 0))  # as unpacking an archive leaves them
+    assert cache.signature(paths[0]) != cache.signature(paths[1])
+    assert cache.signature(shutil.copy(paths[0], tmp_path / "copy.nii")) == cache.signature(paths[0])

@@ -2,9 +2,11 @@ import gzip
 
 import nibabel
 import numpy as np
+import pandas as pd
 import pytest
 
 from medshift.errors import InputError
+from medshift.imaging.cases import find_identical
 from medshift.imaging.nifti import read_grid, read_image, read_mask, write_mask
 from tests.helpers import blobs, save_nifti
 
@@ -76,3 +78,28 @@ def test_a_saved_mask_keeps_the_sources_shape_and_both_affines_but_not_its_scali
     assert np.array_equal(saved.get_fdata(), MASK[..., None])
     assert np.allclose(saved.affine, AFFINE)
     assert np.allclose(saved.get_qform(), source.get_qform())
+
+
+@pytest.mark.parametrize("blank_slices", [0, 9])
+def test_one_scan_is_found_in_any_encoding_and_one_that_only_starts_alike_is_not(tmp_path, blank_slices):
+    voxels = np.random.default_rng(0).integers(0, 100, (20, 20, 20)).astype(np.int16)
+    voxels[..., :blank_slices] = 0
+    altered = voxels.copy()
+    altered[5, 5, -1] += 1
+    scaled = nibabel.Nifti1Image(voxels * 2, np.eye(4))
+    scaled.header.set_slope_inter(0.5, 0)
+    scaled.header.extensions.append(nibabel.nifti1.Nifti1Extension("comment", b"moves the voxels"))
+    images = {
+        "a.nii.gz": nibabel.Nifti1Image(voxels, np.eye(4)),
+        "b.nii": nibabel.Nifti2Image(voxels.astype(np.float64), np.eye(4)),
+        "c.nii": nibabel.Nifti1Image(voxels, np.eye(4), nibabel.Nifti1Header(endianness=">")),
+        "d.nii.gz": scaled,
+        "e.nii.gz": nibabel.Nifti1Image(altered, np.eye(4)),
+        "f.nii.gz": nibabel.Nifti1Image(voxels + 1, np.eye(4)),
+    }
+    for name, image in images.items():
+        image.to_filename(tmp_path / name)
+    (tmp_path / "g.nii.gz").write_bytes(b"damaged")
+    ids, paths = list("abcdefg"), sorted(map(str, tmp_path.iterdir()))
+    (found,) = find_identical(pd.DataFrame({"case_id": ids, "patient_id": ids, "img_path": paths}), None)
+    assert list(found["case_id"]) == list("abcd")

@@ -14,7 +14,7 @@ from scipy.spatial.transform import Rotation
 
 from medshift.imaging.cache import ArrayCache
 from medshift.imaging.grid import Grid, working_grid
-from medshift.imaging.intensity import percentiles
+from medshift.imaging.intensity import outer_percentiles, percentiles, scale_by_percentiles
 from medshift.imaging.resample import resample
 from medshift.imaging.volumes import CachedVolume, Source
 from tests.helpers import blobs, save_nifti
@@ -141,3 +141,18 @@ def test_resampling_equals_scipy_in_any_memory_layout(layout, shape):
 def test_percentiles_equal_numpy(values, low, high):
     array = np.array(values, np.float32)
     np.testing.assert_allclose(percentiles(array, [low, high]), np.percentile(array, [low, high]), atol=1e-4)
+
+
+@given(st.integers(1, 50_000), st.floats(0, 100), st.floats(0, 100), st.sampled_from([0, 1, 6]))
+def test_percentiles_from_the_tails_equal_numpy(size, one, other, decimals):
+    values = np.random.default_rng(size).normal(size=size).clip(-1).round(decimals).astype(np.float32)
+    for levels in ([1, 99], sorted([one, other])):
+        expected = np.percentile(values.astype(float), levels)
+        np.testing.assert_allclose(outer_percentiles(values, *levels), expected, atol=1e-9)
+
+
+def test_scaling_rounds_to_float16_as_numpy_does():
+    every_half = np.arange(0x3C01, dtype=np.uint16).view(np.float16).astype(np.float32)
+    ties = (every_half[1:] + every_half[:-1]) / 2
+    values = np.concatenate([every_half, ties, np.nextafter(ties, 0), np.nextafter(ties, 1)])
+    assert np.array_equal(scale_by_percentiles(values, [0, 100]), values.astype(np.float16))

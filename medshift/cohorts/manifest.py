@@ -156,7 +156,7 @@ def with_absolute_paths(table: pd.DataFrame, path: Path) -> pd.DataFrame:
     folder = path.absolute().parent.resolve()
     for column in path_columns(table):
         cells = table[column].str.replace("\\", "/")
-        table[column] = [cell and os.path.normpath(folder / cell) for cell in cells]
+        table[column] = [cell and os.path.normpath(os.path.join(folder, cell)) for cell in cells]  # noqa: PTH118
     return table
 
 
@@ -193,5 +193,8 @@ def _id_problems(table: pd.DataFrame) -> list[str]:
 
 def _has_synthetic_files(manifest: pd.DataFrame) -> bool:
     first_files = manifest[path_columns(manifest)[:1]].to_numpy().ravel()
-    folders = {folder for cell in first_files if cell for folder in Path(cell).parents}
+    folders = {Path(cell).parent for cell in first_files if cell}
+    folders |= {
+        above for parent in {folder.parent for folder in folders} for above in (parent, *parent.parents)
+    }
     return any((folder / SYNTHETIC_MARKER).exists() for folder in folders)

@@ -40,7 +40,7 @@ def shuffled(cases: pd.DataFrame, seed: int) -> list[str]:
 
 def by_home(cases: pd.DataFrame, by: str) -> dict[str, pd.DataFrame]:
     """Each domain's cases. A patient seen in several domains is in the first by name."""
-    homes = domain_column(cases, by).groupby(cases["patient_id"]).transform("min")
+    homes = domain_column(cases, by).sort_values().groupby(cases["patient_id"]).transform("first")
     return dict(iter(cases.groupby(homes)))
 
 

@@ -20,7 +20,7 @@ from medshift.cohorts.protocols import LEAKY
 from medshift.cohorts.splits import fold_roles, make_splits, read_splits
 from medshift.datamodules.batches import EpochSampler, WholeBatchSampler, collate
 from medshift.errors import InputError, refuse, some
-from medshift.files import digest, file_signature
+from medshift.files import digest
 from medshift.imaging.cache import ArrayCache
 from medshift.imaging.cases import SLIDE, find_identical
 from medshift.layout import RunFolder
@@ -198,7 +198,7 @@ class CohortDataModule(LightningDataModule):
 
     def signature(self, path: str) -> str:
         if path not in self._signatures:
-            self._signatures[path] = file_signature(path)
+            self._signatures[path] = self.cache.signature(path)
         return self._signatures[path]
 
     def _splits(self) -> pd.DataFrame | None:
@@ -240,8 +240,12 @@ class CohortDataModule(LightningDataModule):
         return self.test_dataloader()
 
     def on_after_batch_transfer(self, batch: dict[str, Any], dataloader_idx: int) -> dict[str, Any]:
-        # Inputs travel in the cache's float16, and widen on the device.
+        # Inputs may travel in the cache's float16, and widen on the device.
         return {**batch, "inputs": batch["inputs"].float()}
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.trainer is not None and self.trainer.strategy.root_device.type == "cuda"
 
     @property
     def _ranks(self) -> tuple[int, int]:
@@ -253,13 +257,12 @@ class CohortDataModule(LightningDataModule):
         return self._loader(self.evaluation_set(rows), batch_size=self.evaluation_batch_size, sampler=sampler)
 
     def _loader(self, dataset: Dataset, **options: Any) -> DataLoader:
-        on_gpu = self.trainer is not None and self.trainer.strategy.root_device.type == "cuda"
-        workers = min(4, usable_cores() - 1) * on_gpu if self.num_workers is None else self.num_workers
+        workers = min(4, usable_cores() - 1) * self.on_gpu if self.num_workers is None else self.num_workers
         return DataLoader(
             dataset,
             num_workers=workers,
             persistent_workers=workers > 0,
-            pin_memory=on_gpu,
+            pin_memory=self.on_gpu,
             collate_fn=collate,
             generator=torch.Generator().manual_seed(self.seed),
             **options,

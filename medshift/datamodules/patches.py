@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch.utils.data import Dataset
 
 from medshift.imaging.cases import MASK
@@ -26,6 +27,7 @@ class Patches(Dataset):
     patch: Sequence[int]
     tumour_share: float | None
     seed: int
+    dtype: type
 
     def __len__(self) -> int:
         return len(self.cases)
@@ -35,8 +37,10 @@ class Patches(Dataset):
         row, domain, volume = self.cases[position]
         start = self._start(volume, np.random.default_rng([self.seed, epoch, position]))
         return {
-            "inputs": read_patch([volume.array(column) for column in self.channels], start, self.patch),
-            "target": read_patch([volume.array(MASK).view(np.uint8)], start, self.patch),
+            "inputs": read_patch(
+                [volume.array(column) for column in self.channels], start, self.patch, self.dtype
+            ),
+            "target": read_patch([volume.array(MASK).view(np.uint8)], start, self.patch, np.uint8),
             "domain": domain,
             "index": row,
         }
@@ -80,12 +84,14 @@ class WholeVolumes(Dataset):
         }
 
 
-def read_patch(volumes: Sequence[np.ndarray], start: np.ndarray, size: Sequence[int]) -> np.ndarray:
+def read_patch(
+    volumes: Sequence[np.ndarray], start: np.ndarray, size: Sequence[int], dtype: type
+) -> np.ndarray:
     """The same box of each volume, stacked, with zeros outside them. Only the box is read from disk."""
     first, last = np.maximum(start, 0), np.minimum(start + size, volumes[0].shape)
     inside, target = tuple(map(slice, first, last)), tuple(map(slice, first - start, last - start))
     allocate = np.empty if (last - first == size).all() else np.zeros
-    patch = allocate((len(volumes), *size), volumes[0].dtype)
+    patch = allocate((len(volumes), *size), dtype)
     for channel, volume in zip(patch, volumes, strict=True):
-        channel[target] = volume[inside]
+        torch.from_numpy(channel[target]).copy_(torch.from_numpy(volume[inside]))  # it widens with SIMD
     return patch

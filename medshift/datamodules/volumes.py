@@ -115,7 +115,8 @@ class VolumeDataModule(CohortDataModule):
 
     def training_set(self, rows: list[int]) -> Patches:
         tumour_share = self.tumour_share if self.crop == "random" else None
-        return Patches(self._cases(rows), self.channels, self.patch, tumour_share, self.seed)
+        dtype = np.float16 if self.on_gpu else np.float32  # half the bytes to send, or one copy fewer
+        return Patches(self._cases(rows), self.channels, self.patch, tumour_share, self.seed, dtype)
 
     def evaluation_set(self, rows: list[int]) -> WholeVolumes:
         return WholeVolumes(self._cases(rows), self.channels, self.patch, self.miss_mm)

@@ -1,12 +1,17 @@
 """A folder of NumPy arrays, written atomically and read through memory maps."""
 
+import hashlib
 import shutil
 from pathlib import Path
 
 import numpy as np
+import xxhash
 
 from medshift.errors import InputError
-from medshift.files import atomic
+from medshift.files import atomic, digest, file_signature
+
+# Uncompressed, two masks or tiles can share their size, their time, a header and a blank end.
+_ALIKE_AT_THE_ENDS = (".nii", ".bmp", ".tif", ".tiff", ".pgm", ".ppm")
 
 
 class ArrayCache:
@@ -23,11 +28,22 @@ class ArrayCache:
         return True
 
     def __getitem__(self, key: str) -> np.ndarray:
-        return np.load(self._path(key), mmap_mode="r")
+        return np.load(self._path(key), mmap_mode="c")  # copy on write: torch warns of read-only arrays
 
     def __setitem__(self, key: str, array: np.ndarray) -> None:
         with atomic(self._path(key), durable=False) as partial:
             np.save(partial, array)
+
+    def signature(self, path: str | Path) -> str:
+        """What stands for a source file in a key. One that its ends cannot identify is read whole, once."""
+        quick = file_signature(path)
+        if not str(path).lower().endswith(_ALIKE_AT_THE_ENDS):
+            return quick
+        path = Path(path).resolve()
+        if (key := f"{digest(quick, str(path), path.stat().st_ctime_ns)}.contents") not in self:
+            with path.open("rb") as file:
+                self[key] = np.array([hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()])  # type: ignore[arg-type]
+        return str(self[key][0])
 
     def _path(self, key: str) -> Path:
         return self.folder / f"{key}.npy"

@@ -1,5 +1,6 @@
 """Opening the files of a manifest of any modality: checking them, and finding identical pixels."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from pkgutil import resolve_name
@@ -33,8 +34,10 @@ def find_identical(
 ) -> list[pd.DataFrame]:
     """Each set of cases that share an image's pixels."""
     columns = image_columns(manifest) if columns is None else columns
+    files = [(column, path) for column in columns for path in manifest[column].tolist() if path]
+    unique = _unlike_any_other([path for column, path in files if _is_volume(column, path)])
     readers = {
-        path: _reader(column, path) for column in columns for path in manifest[column] if Path(path).is_file()
+        path: _reader(column, path) for column, path in files if path not in unique and Path(path).is_file()
     }
     return identical_cases(manifest, columns, pixel_digests(readers, cache))
 
@@ -55,6 +58,17 @@ def check_case(files: Mapping[str, Path], digests: dict[str, str]) -> None:
             problems.append(str(error))
     if problems:
         raise InputError(" ".join(dict.fromkeys(problems)))
+
+
+def _unlike_any_other(volumes: list[str]) -> set[str]:
+    """Those whose first voxels already set them apart, so that they need no decoding."""
+    if not volumes:
+        return set()
+    from medshift.imaging.nifti import opening
+
+    openings = [opening(Path(path)) for path in volumes]
+    counts = Counter(openings)
+    return {path for path, start in zip(volumes, openings, strict=True) if counts[start] == 1}
 
 
 def _is_volume(column: str, path: str) -> bool:

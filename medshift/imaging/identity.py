@@ -1,5 +1,6 @@
 """Hashes of decoded pixels, by which one image is known under two names."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -29,7 +30,7 @@ def pixel_digest(pixels: np.ndarray) -> str:
 
 def remember_pixels(cache: ArrayCache, path: str | Path, pixels: np.ndarray) -> None:
     """Keep the digest of a file that is being decoded anyway."""
-    cache[_key(path)] = np.array([pixel_digest(pixels)])
+    cache[_key(cache, path)] = np.array([pixel_digest(pixels)])
 
 
 def pixel_digests(
@@ -40,17 +41,20 @@ def pixel_digests(
     if cache:
         for path in readers:
             with suppress(OSError, EOFError, ValueError):
-                digests[path] = str(cache[_key(path)][0])
+                digests[path] = str(cache[_key(cache, path)][0])
 
-    def decode(path: str) -> None:
+    def decode(copies: list[str]) -> None:
         with suppress(InputError):
-            digests[path] = pixel_digest(readers[path](Path(path)))
+            digests.update(dict.fromkeys(copies, pixel_digest(readers[copies[0]](Path(copies[0])))))
             if cache:
-                cache[_key(path)] = np.array([digests[path]])
+                cache[_key(cache, copies[0])] = np.array([digests[copies[0]]])
 
-    problems_in(decode, {path: path for path in readers if path not in digests}, "Comparing pixels")
+    work = defaultdict(list)  # a gzip file's signature holds its checksum, so its copies are decoded once
+    for path in readers.keys() - digests.keys():
+        work[file_signature(path) if path.lower().endswith(".gz") else path].append(path)
+    problems_in(decode, work, "Comparing pixels")
     return {path: value for path, value in digests.items() if value}
 
 
-def _key(path: str | Path) -> str:
-    return f"{digest('pixels', file_signature(path))}.pixels"
+def _key(cache: ArrayCache, path: str | Path) -> str:
+    return f"{digest('pixels', cache.signature(path))}.pixels"

@@ -1,8 +1,10 @@
 """NIfTI files in and out. Arrays have the file's own axis order."""
 
+import itertools
+import math
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +19,11 @@ from medshift.errors import InputError, some
 from medshift.files import atomic
 from medshift.imaging.grid import Grid
 
+_CHUNK = 2**17  # voxels unzipped at a time, to stay in the processor's cache
+_OPENING = 1024
 _METRES_AND_MICRONS = (1, 3)  # NIfTI's unit codes
 _DAMAGE: Any = (OSError, EOFError, ValueError, zlib.error, IsalError, HeaderDataError, ImageFileError)
+_UNUSABLE_TYPE = (KeyError, TypeError)
 
 
 def read_grid(path: Path) -> Grid:
@@ -69,6 +74,26 @@ def read_mask(path: Path) -> np.ndarray:
     return mask
 
 
+def opening(path: Path) -> tuple[object, ...] | None:
+    """The shape, and where and how the first voxels that differ begin. Equal images have equal openings.
+
+    It reads little past the header, which it does not check. A file that cannot be read gives None.
+    """
+    with suppress(*_DAMAGE, *_UNUSABLE_TYPE), _unzipped(path) as file:
+        block = file.read(nibabel.Nifti1Header.sizeof_hdr)
+        if not nibabel.Nifti1Header.may_contain_header(block):
+            block += file.read(nibabel.Nifti2Header.sizeof_hdr - len(block))
+        kind = nibabel.Nifti1Header if len(block) == nibabel.Nifti1Header.sizeof_hdr else nibabel.Nifti2Header
+        header = kind(block, check=False)
+        dtype, scaling = header.get_data_dtype(), header.get_slope_inter()
+        file.seek(max(header.get_data_offset(), header.single_vox_offset))
+        for skipped in itertools.count():
+            values = _scaled(np.frombuffer(file.read(_OPENING * dtype.itemsize), dtype), *scaling)
+            if len(values := values.astype(np.float32)) < _OPENING or (values != values[0]).any():
+                return header.get_data_shape()[:3], skipped, hash(values.tobytes())
+    return None
+
+
 def write_mask(mask: np.ndarray, source: Path, path: Path) -> None:
     """Save a mask as uint8 .nii.gz with the shape, sform and qform of the file `source`."""
     like = _open(source)
@@ -94,14 +119,23 @@ def _open(path: Path) -> nibabel.Nifti1Image:
 def _read_voxels(path: Path) -> np.ndarray:
     proxy = _open(path).dataobj
     assert isinstance(proxy, nibabel.arrayproxy.ArrayProxy)
-    with _reading(path):
-        content = path.read_bytes()
-        if path.suffix.lower() == ".gz":
-            content = igzip.decompress(content)
-        voxels = np.frombuffer(content, proxy.dtype, np.prod(proxy.shape), proxy.offset)
-    voxels = voxels.reshape(proxy.shape[:3], order="F")
-    if (proxy.slope, proxy.inter) != (1, 0):
-        return voxels * np.float64(proxy.slope) + proxy.inter
+    voxels = np.empty(math.prod(proxy.shape), proxy.dtype)
+    with _reading(path), _unzipped(path) as file:
+        file.seek(proxy.offset)
+        for start in range(0, len(voxels), _CHUNK):
+            if file.readinto(chunk := voxels[start : start + _CHUNK]) < chunk.nbytes:
+                raise EOFError("it ends early")
+        file.read()  # gzip checks its checksum at the end
+    return _scaled(voxels.reshape(proxy.shape[:3], order="F"), proxy.slope, proxy.inter)
+
+
+def _unzipped(path: Path) -> Any:
+    return igzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")
+
+
+def _scaled(voxels: np.ndarray, slope: float | None, inter: float | None) -> np.ndarray:
+    if slope is not None and (slope, inter) != (1, 0):
+        return voxels * np.float64(slope) + inter
     return voxels.astype(voxels.dtype.newbyteorder("="), copy=False)
 
 

@@ -20,7 +20,7 @@ def resample(volume: np.ndarray, to_volume: np.ndarray, shape: Sequence[int]) ->
     """
     nearest = volume.dtype == bool
     source = volume.view(np.uint8) if nearest else volume
-    result = np.empty(tuple(shape), np.uint8 if nearest else np.float32)
+    result = np.zeros(tuple(shape), np.uint8) if nearest else np.empty(tuple(shape), np.float32)
     linear, middle = to_volume[:3, :3], (np.array(shape) - 1) / 2
     partner = np.abs(linear).argmax(axis=1)  # the new axis that runs along each of the volume's
     shear = np.where(np.eye(3, dtype=bool)[partner], 0, linear)
@@ -39,8 +39,27 @@ def resample(volume: np.ndarray, to_volume: np.ndarray, shape: Sequence[int]) ->
             np.clip(starts[axis] + linear[axis, new] * np.arange(shape[new]), 0, volume.shape[axis] - 1)
             for axis, new in enumerate(partner)
         ]
-        _separable(source, [np.rint(axis) for axis in positions] if nearest else positions, partner, result)
+        (_pick if nearest else _separable)(source, positions, partner, result)
     return result.view(bool) if nearest else result
+
+
+def _pick(mask: np.ndarray, positions: list[np.ndarray], partner: np.ndarray, result: np.ndarray) -> None:
+    """Copy the nearest voxels into an empty result, from the planes that the mask touches."""
+    nearest = [np.rint(axis).astype(int) for axis in positions]
+    kept = [
+        np.flatnonzero(touched[axis]) for touched, axis in zip(planes_touched(mask), nearest, strict=True)
+    ]
+    picked = mask[np.ix_(*(axis[own] for axis, own in zip(nearest, kept, strict=True)))]
+    result.transpose(partner)[np.ix_(*kept)] = picked
+
+
+def planes_touched(mask: np.ndarray) -> list[np.ndarray]:
+    """Along each axis of a 3D mask, whether each plane holds any of it."""
+    mask = mask.view(bool)
+    if mask.flags.f_contiguous and not mask.flags.c_contiguous:
+        return planes_touched(mask.T)[::-1]
+    shadow = mask.any(axis=0)
+    return [mask.any(axis=(1, 2)), shadow.any(axis=1), shadow.any(axis=0)]
 
 
 def _separable(

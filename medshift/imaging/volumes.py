@@ -11,14 +11,13 @@ import numpy as np
 from nibabel.affines import from_matvec
 
 from medshift.errors import InputError
-from medshift.files import digest, file_signature
+from medshift.files import digest
 from medshift.imaging.cache import ArrayCache
 from medshift.imaging.cases import MASK
 from medshift.imaging.grid import Grid, working_grid
-from medshift.imaging.identity import remember_pixels
 from medshift.imaging.intensity import scale_by_percentiles
 from medshift.imaging.nifti import check_grid, read_grid, read_image, read_mask
-from medshift.imaging.resample import resample
+from medshift.imaging.resample import planes_touched, resample
 
 # Raise this when a cached array would come out differently.
 _CACHE_VERSION = 1
@@ -32,11 +31,9 @@ class Source:
 
     def positive(self, volume: np.ndarray) -> np.ndarray:
         """Where a volume is above 0 once it is back on the source's grid. Only that box is resampled."""
-        mask, above = np.zeros(self.grid.shape, bool, order="F"), volume > 0
-        if not above.any():
+        mask, lines = np.zeros(self.grid.shape, bool, order="F"), planes_touched(volume > 0)
+        if not lines[0].any():
             return mask
-        plane = above.any(axis=0)
-        lines = above.any(axis=(1, 2)), plane.any(axis=1), plane.any(axis=0)
         # Interpolation reaches one voxel further, and a border is repeated however far the source goes.
         reach = [np.flatnonzero(line)[[0, -1]] + np.where(line[[0, -1]], 1e4, 1) * [-1, 1] for line in lines]
         corners = (self.working.indices_in(self.grid) @ np.array([*product(*reach, [1])]).T)[:3]
@@ -92,7 +89,6 @@ class CachedVolume:
             self.cache[f"{key}.tumour"] = np.flatnonzero(resampled)
             self.cache[key] = resampled
             return
-        remember_pixels(self.cache, path, source)
         try:
             self.cache[key] = scale_by_percentiles(resampled, self.percentiles)
         except InputError as error:
@@ -118,7 +114,7 @@ class CachedVolume:
         scaling = [float(level) for level in self.percentiles]
         return {
             column: digest(
-                _CACHE_VERSION, file_signature(path), geometry, None if column == MASK else scaling
+                _CACHE_VERSION, self.cache.signature(path), geometry, None if column == MASK else scaling
             )
             for column, path in self.files.items()
         }

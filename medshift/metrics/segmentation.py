@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from medshift.errors import InputError
-from medshift.imaging.intensity import percentiles
 
 OVERLAP_MEASURES = ("dice", "iou", "sensitivity", "specificity", "precision", "empty_prediction")
 DISTANCE_MEASURES = ("hd95_mm", "hd95_detected_mm")
@@ -52,7 +51,8 @@ def hd95(
         miss_mm: The result when exactly one mask is empty; by default the volume's diagonal. Two empty
             masks give 0.
     """
-    from medshift.metrics.surfaces import distances, surface  # numba, which a report need not load
+    from medshift.imaging.intensity import percentiles  # both load numba, which a report does not need
+    from medshift.metrics.surfaces import distances, surface
 
     prediction, reference = _boolean_pair(prediction, reference)
     if not 1 <= reference.ndim <= 3:

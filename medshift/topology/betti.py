@@ -34,7 +34,7 @@ def betti_curves(channel: np.ndarray) -> np.ndarray:
             f"{channel.shape}. Pass one channel at a time, and use diagrams() for other types."
         )
     # A frame that never enters spares the loops any test for the border.
-    framed = np.full(np.add(channel.shape, 2), LEVELS, np.int16)
+    framed = np.full(np.add(channel.shape, 2), LEVELS, np.uint16)
     framed[1:-1, 1:-1] = channel
     levels, width = framed.ravel(), channel.shape[1] + 2
     masks = np.full(framed.shape, _INERT, np.uint8)
@@ -86,27 +86,28 @@ def _count_changes(
     levels: np.ndarray, masks: np.ndarray, steps: np.ndarray, parents: np.ndarray
 ) -> np.ndarray:
     """How Betti-0 and the Euler characteristic change at each level."""
-    critical, found = np.empty_like(parents), 0
+    # Unsigned indices spare numba its test for negative ones.
+    critical, found, saddles = np.empty_like(parents), np.uint64(0), np.uint64(0)
+    downhill = steps[:, 0].copy()
     for pixel in range(len(levels)):
         mask = masks[pixel]
-        parents[pixel] = pixel + steps[mask, 0]
+        parents[pixel] = pixel + downhill[mask]
         critical[found] = pixel  # kept only if `found` moves on: a branch here would be unpredictable
-        found += _ARCS[mask] != 1
+        found += np.uint64(_ARCS[mask] != 1)
 
     changes = np.zeros((2, LEVELS), np.int64)
-    saddles = 0
     for pixel in critical[:found]:
         mask, level = masks[pixel], levels[pixel]
         changes[0, level] += mask == 0
         changes[1, level] += 1 - np.int64(_ARCS[mask])
         critical[saddles] = pixel
-        saddles += _ARCS[mask] > 1
+        saddles += np.uint64(_ARCS[mask] > 1)
 
     for pixel in _sorted_by_level(critical[:saddles], levels):
         mask = masks[pixel]
         root = _find(parents, pixel)
         for arc in range(1, _ARCS[mask]):
-            other = _find(parents, np.int64(pixel) + steps[mask, arc])
+            other = _find(parents, np.uint64(np.int64(pixel) + steps[mask, arc]))
             parents[other] = root
             changes[0, levels[pixel]] -= other != root
     return changes
@@ -114,7 +115,7 @@ def _count_changes(
 
 @numba.njit(inline="always")
 def _sorted_by_level(pixels: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    counts = np.zeros(LEVELS, np.int64)
+    counts = np.zeros(LEVELS, np.uint64)
     for pixel in pixels:
         counts[levels[pixel]] += 1
     places = counts.cumsum() - counts
@@ -125,10 +126,13 @@ def _sorted_by_level(pixels: np.ndarray, levels: np.ndarray) -> np.ndarray:
     return result
 
 
-@numba.njit(inline="always")
+@numba.njit(cache=True)
 def _find(parents: np.ndarray, start: int) -> int:
-    pixel = parents[start]
-    while parents[pixel] != pixel:
-        parents[pixel] = parents[parents[pixel]]
-        pixel = parents[pixel]
-    return pixel
+    """Four steps at a time, since a root is its own parent and the loop's end is hard to predict."""
+    while True:
+        middle = parents[parents[start]]
+        top = parents[parents[middle]]
+        parents[start] = parents[middle] = top
+        if parents[top] == top:
+            return top
+        start = top
