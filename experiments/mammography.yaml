@@ -22,4 +22,4 @@ trainer: {max_epochs: 50}
 # Applies only without --data, on the synthetic cohort.
 demo:
   data.size: [96, 64]
-  trainer.max_epochs: 6
+  trainer.max_epochs: 4

@@ -143,7 +143,7 @@ def test_the_papers_four_columns_serve_the_one_channel_arm_only(refused, cli, co
     table.to_csv(meta := copy / "mama_mia_meta.csv", index=False)
     assert "Arm 3ch: The manifest has no column pre_path, late_path" in refused(data=meta)
     cli("prepare", copy / "tiny.yaml", "--data", meta, "--arm", "1ch", "--cache", tmp_path / "cache")
-    assert len(list((tmp_path / "cache").iterdir())) == 12 * 5
+    assert len(list((tmp_path / "cache").iterdir())) == 12 * 4  # one image, and three forms of the mask
 
 
 def test_a_users_own_files_are_not_replaced(cli, copy):

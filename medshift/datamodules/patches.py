@@ -91,7 +91,7 @@ def read_patch(
     first, last = np.maximum(start, 0), np.minimum(start + size, volumes[0].shape)
     inside, target = tuple(map(slice, first, last)), tuple(map(slice, first - start, last - start))
     allocate = np.empty if (last - first == size).all() else np.zeros
-    patch = allocate((len(volumes), *size), dtype)
+    patch: np.ndarray = allocate((len(volumes), *size), dtype)
     for channel, volume in zip(patch, volumes, strict=True):
         torch.from_numpy(channel[target]).copy_(torch.from_numpy(volume[inside]))  # it widens with SIMD
     return patch

@@ -42,7 +42,7 @@ class ArrayCache:
         path = Path(path).resolve()
         if (key := f"{digest(quick, str(path), path.stat().st_ctime_ns)}.contents") not in self:
             with path.open("rb") as file:
-                self[key] = np.array([hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()])  # type: ignore[arg-type]
+                self[key] = np.array([hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()])
         return str(self[key][0])
 
     def _path(self, key: str) -> Path:

@@ -34,8 +34,9 @@ def outer_percentiles(values: np.ndarray, low: float, high: float) -> list[float
     sample = values[np.random.default_rng(0).integers(len(values), size=_SAMPLE)]
     cuts = percentiles(sample, sorted([min(low + _MARGIN, 100), max(high - _MARGIN, 0)]))
     tails = np.empty_like(values)
-    tails = tails[: _copy_tails(values, *np.array(cuts, values.dtype), tails)]
-    below, skipped = np.count_nonzero(tails <= values.dtype.type(cuts[0])), len(values) - len(tails)
+    lower, upper = np.array(cuts, values.dtype)
+    tails = tails[: _copy_tails(values, lower, upper, tails)]
+    below, skipped = np.count_nonzero(tails <= lower), len(values) - len(tails)
     first, second = (level / 100 * (len(values) - 1) for level in (low, high))
     if first + 1 < below <= second - skipped:
         return _at_ranks(tails, [first, second - skipped])

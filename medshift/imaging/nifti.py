@@ -14,6 +14,7 @@ from isal import igzip
 from isal.igzip_lib import IsalError
 from nibabel.filebasedimages import ImageFileError
 from nibabel.spatialimages import HeaderDataError
+from nibabel.wrapstruct import WrapStructError
 
 from medshift.errors import InputError, some
 from medshift.files import atomic
@@ -22,7 +23,8 @@ from medshift.imaging.grid import Grid
 _CHUNK = 2**17  # voxels unzipped at a time, to stay in the processor's cache
 _OPENING = 1024
 _METRES_AND_MICRONS = (1, 3)  # NIfTI's unit codes
-_DAMAGE: Any = (OSError, EOFError, ValueError, zlib.error, IsalError, HeaderDataError, ImageFileError)
+_BAD_HEADER = (HeaderDataError, ImageFileError, WrapStructError)
+_DAMAGE: Any = (OSError, EOFError, ValueError, zlib.error, IsalError, *_BAD_HEADER)
 _UNUSABLE_TYPE = (KeyError, TypeError)
 
 

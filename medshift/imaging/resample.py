@@ -58,8 +58,8 @@ def planes_touched(mask: np.ndarray) -> list[np.ndarray]:
     mask = mask.view(bool)
     if mask.flags.f_contiguous and not mask.flags.c_contiguous:
         return planes_touched(mask.T)[::-1]
-    shadow = mask.any(axis=0)
-    return [mask.any(axis=(1, 2)), shadow.any(axis=1), shadow.any(axis=0)]
+    shadow = np.asarray(mask.any(axis=0))
+    return [*map(np.asarray, (mask.any(axis=(1, 2)), shadow.any(axis=1), shadow.any(axis=0)))]
 
 
 def _separable(

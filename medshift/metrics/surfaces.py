@@ -22,12 +22,13 @@ def surface(mask: np.ndarray, spacing: np.ndarray) -> Surface | None:
     order = np.argsort(np.abs(mask.strides))[::-1]  # by memory, so that a column-major mask is as quick
     mask = mask.transpose(order)
     for axis in range(mask.ndim):
-        touched = mask.any(axis=tuple(other for other in range(mask.ndim) if other != axis))
+        touched = np.asarray(mask.any(axis=tuple(other for other in range(mask.ndim) if other != axis)))
         if not touched.any():
             return None
         touched[1:] |= touched[:-1].copy()  # one empty plane keeps two pieces apart
         planes[order[axis]] = np.flatnonzero(touched)
-        mask = mask[(slice(None),) * axis + (touched,)]
+        if not touched.all():
+            mask = mask.compress(touched, axis)
     padded, inner = np.pad(mask, 1), (slice(1, -1),) * mask.ndim
     enclosed = mask.copy()
     for axis in range(mask.ndim):
@@ -41,7 +42,8 @@ def surface(mask: np.ndarray, spacing: np.ndarray) -> Surface | None:
 def distances(source: Surface, target: Surface) -> np.ndarray:
     """Millimetres from each edge voxel of `source` to the nearest of `target`."""
     squares = np.empty(np.count_nonzero(source.edge))
-    _nearest(source.edge, *source.positions, target.edge, *target.positions, squares)
+    (xs, ys, zs), (to_xs, to_ys, to_zs) = source.positions, target.positions
+    _nearest(source.edge, xs, ys, zs, target.edge, to_xs, to_ys, to_zs, squares)
     return np.sqrt(squares, out=squares)
 
 

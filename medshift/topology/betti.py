@@ -127,7 +127,7 @@ def _sorted_by_level(pixels: np.ndarray, levels: np.ndarray) -> np.ndarray:
 
 
 @numba.njit(cache=True)
-def _find(parents: np.ndarray, start: int) -> int:
+def _find(parents: np.ndarray, start: np.uint64) -> np.uint64:
     """Four steps at a time, since a root is its own parent and the loop's end is hard to predict."""
     while True:
         middle = parents[parents[start]]
