@@ -42,7 +42,9 @@ def forward(network: Any, inputs: torch.Tensor) -> torch.Tensor:
     if not _is_covered(network, inputs):
         return network(inputs)
     down, skip, (up, last) = network.model
-    shallow = _apply(down, inputs.contiguous(memory_format=CHANNELS_LAST))
+    dtype = torch.bfloat16 if torch.is_autocast_enabled("cpu") else torch.float32
+    # Quicker than `contiguous`, which would also leave a single channel channels-first.
+    shallow = _first_unit(down, torch.stack(inputs.to(dtype).unbind(1), dim=-1).movedim(-1, 1))
     return _folded_top(up, last.conv[0].conv, shallow, _apply(skip.submodule, shallow))
 
 
@@ -76,6 +78,17 @@ def _is_norm_then_prelu(step: Any) -> bool:
     )
 
 
+def _first_unit(unit: Any, x: torch.Tensor) -> torch.Tensor:
+    """Its two paths start with like convolutions, and over so few channels both cost what one does."""
+    (first, norm), *rest = unit.conv
+    weight = torch.cat([first.weight, unit.residual.weight])
+    bias = None if first.bias is None else torch.cat([first.bias, unit.residual.bias])
+    main, residual = functional.conv3d(x, weight, bias, stride=2, padding=1).chunk(2, dim=1)
+    for layer in (norm, *rest):
+        main = _apply(layer, main)
+    return main.add_(residual.contiguous(memory_format=CHANNELS_LAST))
+
+
 def _apply(layer: Any, x: torch.Tensor) -> torch.Tensor:
     kind = type(layer)
     if kind is ResidualUnit:
@@ -107,16 +120,15 @@ def _folded_top(up: Any, last: nn.Conv3d, shallow: torch.Tensor, deep: torch.Ten
     cells = _folded(shallow, first, up.conv.bias, _UP_TAPS, padding=1)
     cells += _folded(deep, second, None, _UP_TAPS, padding=1)  # cheaper than joining the two inputs
     # Along each axis, the first cell's first voxel and the last cell's second lie outside the patch.
-    channels = torch.arange(8 * classes)
     outside = [
-        (slice(None), channels[channels // bit % 2 == end], *[slice(None)] * axis, -end)
+        (slice(None), slice(channel, None, 8), *[slice(None)] * axis, -(channel // bit % 2))
         for axis, bit in enumerate((4, 2, 1))
-        for end in (0, 1)
+        for channel in range(8)
     ]
     cells = norm_prelu(cells, up.adn.A.weight, classes, up.adn.N.eps, 8 * math.prod(size), outside)
     identity = functional.pad(torch.eye(classes)[..., None, None, None], (1,) * 6)
     cells = _folded(cells, last.weight + identity, last.bias, _LAST_TAPS, padding=0)
-    by_voxel = cells.permute(0, 2, 3, 4, 1).unflatten(4, (classes, 2, 2, 2)).permute(0, 4, 1, 5, 2, 6, 3, 7)
+    by_voxel = cells.unflatten(1, (classes, 2, 2, 2)).permute(0, 1, 5, 2, 6, 3, 7, 4)
     return by_voxel.reshape(batch, classes, *(2 * side for side in size))
 
 

@@ -17,6 +17,9 @@ from pathlib import Path
 from medshift.startup import importing
 from medshift.tracking import silence_crash_reports
 
+# glibc would hand each large tensor back to the system, and every step would pay to fault it in again.
+_KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**27), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
+
 
 def medshift_command() -> list[str]:
     """`-m` alone would import from the working directory, where a folder of data can shadow a library."""
@@ -61,7 +64,7 @@ class Forker:
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             # Should a library ask for a GPU as it is imported, this way of asking leaves forks usable.
-            env={**self._environment, "PYTORCH_NVML_BASED_CUDA_CHECK": "1"},
+            env={**_KEEP_FREED_MEMORY, **self._environment, "PYTORCH_NVML_BASED_CUDA_CHECK": "1"},
         )
 
 
