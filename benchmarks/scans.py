@@ -21,7 +21,7 @@ GEOMETRIES = {
 def write_scans(folder: Path, centers: list[str], shape: tuple[int, ...] | None = None) -> Path:
     """The manifest of one case for each of `centers`, in its geometry unless `shape` is given."""
     rows = [_write_case(folder, center, number, shape) for number, center in enumerate(centers)]
-    return _listed(rows, folder)
+    return listed(rows, folder)
 
 
 def write_tiles(folder: Path, patients: int, each: int) -> Path:
@@ -33,7 +33,7 @@ def write_tiles(folder: Path, patients: int, each: int) -> Path:
         names = {"case_id": f"tile{path.stem}", "patient_id": f"patient{patient}", "center_id": "A"}
         label = ["benign", "malignant"][patient % 2]
         rows.append({**names, "label": label, "magnification": "100X", "img_path": path})
-    return _listed(rows, folder)
+    return listed(rows, folder)
 
 
 def texture(seed: int, blur: float = 4) -> np.ndarray:
@@ -66,7 +66,7 @@ def _write_case(folder: Path, center: str, number: int, shape: tuple[int, ...] |
     return {"case_id": case_id, "center_id": center, **files}
 
 
-def _listed(rows: list[dict[str, object]], folder: Path) -> Path:
+def listed(rows: list[dict[str, object]], folder: Path) -> Path:
     (folder / SYNTHETIC_MARKER).touch()
     pd.DataFrame(rows).to_csv(folder / "manifest.csv", index=False)
     return folder / "manifest.csv"

@@ -56,7 +56,8 @@ class Model(lightning.LightningModule):
         logits = sliding_window_inference(batch["image"], PATCH, 4 if GPU else 1, self.network, 0.5)[0]
         margin = MetaTensor((logits[1:] - logits[:1]).float(), batch["affine"][0])
         truth, affine = batch["truth"], batch["truth_affine"][0].cpu()
-        restored = transforms.SpatialResample(dtype=torch.float32)(margin, affine, truth.shape[2:])
+        with torch.autocast(self.device.type, enabled=False):  # which would round the sampling grid
+            restored = transforms.SpatialResample(dtype=torch.float32)(margin, affine, truth.shape[2:])
         mask = restored.as_tensor()[None] > 0
         row = {"case_id": batch["case_id"][0], "dice": compute_dice(mask, truth).item()}
         self.log("dice", row["dice"], batch_size=1)

@@ -9,10 +9,8 @@ import pandas as pd
 import torch
 
 from benchmarks.scans import GEOMETRIES, write_scans, write_tiles
-from benchmarks.stock_mri import PRECISION
 from benchmarks.timing import MEDSHIFT, Row, command, row
-from medshift.imaging.nifti import read_grid, read_mask
-from medshift.metrics import hd95
+from medshift.imaging.nifti import read_mask
 
 CASES_A_CENTER, MRI_EPOCHS = 2, 2
 PATIENTS, TILES_EACH, HISTOLOGY_EPOCHS = 20, 10, 100
@@ -27,16 +25,12 @@ def lococv(folder: Path, repeats: int) -> Iterator[Row]:
         pd.read_csv(theirs / "cases.csv"), on=["arm", "fold", "case_id"]
     )
     assert len(cases) == 2 * len(GEOMETRIES) * CASES_A_CENTER
+    # The cache's float16 moves the voxels that a barely trained network is undecided about.
     np.testing.assert_allclose(cases["dice_x"], cases["dice_y"], atol=1e-3)
-    references, agreements = pd.read_csv(manifest, index_col="case_id")["mask_path"], []
-    for arm, fold, case_id, distance in cases[["arm", "fold", "case_id", "hd95_mm_y"]].to_numpy():
-        own = read_mask(ours / "lococv" / arm / fold / "seed0/predictions" / f"{case_id}.nii.gz")
-        peer, reference = read_mask(theirs / arm / fold / f"{case_id}.nii.gz"), Path(references[case_id])
-        agreements.append((own == peer).mean())
-        # Rounding flips the voxels that a barely trained network is undecided about, and each adds edges.
-        assert abs(hd95(peer, read_mask(reference), read_grid(reference).spacing) - distance) < 1e-3
-    print(f"The two sides' masks agree on {min(agreements):.1%} to {max(agreements):.1%} of voxels")
-    assert min(agreements) > (0.99 if PRECISION == "32-true" else 0.95)
+    np.testing.assert_allclose(cases["hd95_mm_x"], cases["hd95_mm_y"], rtol=0.01)
+    for arm, fold, case_id in cases[["arm", "fold", "case_id"]].to_numpy():
+        mask = read_mask(ours / "lococv" / arm / fold / "seed0/predictions" / f"{case_id}.nii.gz")
+        assert (mask == read_mask(theirs / arm / fold / f"{case_id}.nii.gz")).mean() > 0.99
     work = f"LoCoCV study: {len(GEOMETRIES) * CASES_A_CENTER} cases, 6 runs, {MRI_EPOCHS} epochs"
     yield row(work, *costs, "stock script", "3x" if torch.cuda.is_available() else "2.5x")
 
