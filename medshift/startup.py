@@ -11,13 +11,21 @@ atexit.register(gc.freeze)
 
 
 @contextmanager
-def importing() -> Iterator[None]:
-    """PyTorch and its kin make a million lasting objects, which the collector would walk again and again."""
+def collector_off() -> Iterator[None]:
+    was_on = gc.isenabled()
     gc.disable()
-    known = len(sys.modules)
     try:
         yield
     finally:
+        if was_on:
+            gc.enable()
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """PyTorch and its kin make a million lasting objects, which the collector would walk again and again."""
+    known = len(sys.modules)
+    with collector_off():
+        yield
         if len(sys.modules) > known:  # freezing anything else would only keep garbage
             gc.freeze()
-        gc.enable()

@@ -6,6 +6,7 @@ import nibabel
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from monai import transforms
@@ -17,9 +18,11 @@ from medshift.imaging.grid import Grid, working_grid
 from medshift.imaging.intensity import outer_percentiles, percentiles, scale_by_percentiles
 from medshift.imaging.resample import resample
 from medshift.imaging.volumes import CachedVolume, Source
+from medshift.models.restoring import sampled_mask
 from tests.helpers import blobs, save_nifti
 
 PAPER_SPACING = (2.0, 0.8, 0.8)
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def cached(folder, image, mask, spacing):
@@ -114,18 +117,21 @@ def test_a_mask_returns_to_where_it_came_from(tmp_path, axes):
 
 
 @given(st.integers(0, 999), st.floats(0.4, 6), st.sampled_from([0, 0.3]), st.integers(0, 3))
-def test_restoring_only_the_positive_box_equals_restoring_everything(seed, mm, shear, spots):
+def test_both_ways_of_restoring_a_mask_equal_scipy(seed, mm, shear, spots):
     generator = np.random.default_rng(seed)
     axes = np.array([[0, shear, -3.3], [-0.7, 0, 0], [0, 0.9, shear]])
-    grid = Grid((19, 14, 9), nibabel.affines.from_matvec(axes))
+    grid = Grid((19, 14, 35), nibabel.affines.from_matvec(axes))
     working = working_grid(grid, (mm, 1, 2))
     volume = -generator.random(working.shape, np.float32)
     volume[tuple(generator.integers(working.shape, size=(spots, 3)).T)] = 50
     whole = ndimage.affine_transform(
         volume, grid.indices_in(working), output_shape=grid.shape, order=1, mode="nearest"
     )
-    differing = Source(grid, working, 0).positive(volume) != (whole > 0)
-    assert np.abs(whole[differing]).max(initial=0) < 1e-4
+    source = Source(grid, working, 0)
+    assert np.abs(whole[source.positive(volume) != (whole > 0)]).max(initial=0) < 1e-4
+    with torch.autocast(DEVICE, torch.bfloat16):
+        sampled = sampled_mask(torch.from_numpy(volume).to(DEVICE), source)
+    assert np.abs(whole[sampled != (whole > 0)]).max(initial=0) < 1e-3
 
 
 @pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray, lambda array: array[::-1]])

@@ -121,6 +121,11 @@ class VolumeDataModule(CohortDataModule):
     def evaluation_set(self, rows: list[int]) -> WholeVolumes:
         return WholeVolumes(self._cases(rows), self.channels, self.patch, self.miss_mm)
 
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+        # A whole volume is scored on the CPU, so its mask would only have to come back.
+        moved = {key: value for key, value in batch.items() if key == "inputs" or "source" not in batch}
+        return batch | super().transfer_batch_to_device(moved, device, dataloader_idx)
+
     def save_prediction(self, row: int, prediction: np.ndarray, folder: RunFolder) -> None:
         write_mask(prediction, self.volume(row).reference, folder.prediction(self.cases.at[row, "case_id"]))
 

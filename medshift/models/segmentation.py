@@ -7,6 +7,7 @@ from lightning.pytorch.utilities.types import OptimizerLRScheduler
 
 from medshift.errors import InputError, require
 from medshift.metrics.torchmetric import SegmentationMetrics
+from medshift.models.restoring import restored_mask
 from medshift.models.schedule import warmup_cosine
 from medshift.models.task import Batch, Task
 
@@ -52,9 +53,9 @@ class Segmentation(Task):
         self.overlap = overlap
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
-        from medshift.networks import cpu_unet  # MONAI takes seconds, which no other task should pay
+        from medshift.networks import fast_unet  # MONAI takes seconds, which no other task should pay
 
-        return cpu_unet.forward(self.network, inputs).float()
+        return fast_unet.forward(self.network, inputs).float()
 
     def training_loss(self, batch: Batch) -> torch.Tensor:
         logits = self(batch["inputs"].float())
@@ -77,8 +78,7 @@ class Segmentation(Task):
             raise FloatingPointError(
                 "The network's output is not finite. Lower model.lr, or set trainer.precision to 32."
             )
-        volumes = margins[:, 0].cpu().numpy()
-        return [source.positive(volume) for source, volume in zip(batch["source"], volumes, strict=True)]
+        return [restored_mask(*case) for case in zip(margins[:, 0], batch["source"], strict=True)]
 
     def validation_step(self, batch: Batch, batch_idx: int) -> dict[str, list[np.ndarray]]:
         masks = self.predict_step(batch, batch_idx)

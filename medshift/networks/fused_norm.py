@@ -1,6 +1,6 @@
-"""Instance norm and PReLU as one step on a CPU: two passes over a channels-last tensor each way.
+"""Instance norm and PReLU on a channels-last tensor. On a CPU they are one step, of two passes each way.
 
-The kernels see a tensor as (sample and depth, height, width and channel), so that their inner loop is long
+Its kernels see a tensor as (sample and depth, height, width and channel), so that their inner loop is long
 and contiguous. A slab is summed by one thread, so results do not depend on how many there are.
 """
 
@@ -11,6 +11,7 @@ import numba
 import numpy as np
 import torch
 from numba.extending import overload
+from torch.nn import functional
 
 CHANNELS_LAST = torch.channels_last_3d
 Index = tuple[Any, ...]
@@ -19,12 +20,32 @@ Index = tuple[Any, ...]
 def norm_prelu(
     x: torch.Tensor, slope: torch.Tensor, groups: int, eps: float, count: int, outside: Sequence[Index] = ()
 ) -> torch.Tensor:
-    """`prelu(group_norm(x, groups), slope)` for float32 or bfloat16 `(batch, channels, D, H, W)`.
+    """`prelu(group_norm(x, groups), slope)` for `(batch, channels, D, H, W)`. A GPU takes one sample.
 
     It may overwrite `x`. The places in `outside` are padding, which counts for nothing and comes out as 0.
     `count` is the number of other values in a group.
     """
+    if x.is_cuda:
+        return functional.prelu(_normalised(x, groups, eps, count, outside), slope)
     return _NormPrelu.apply(x, slope, eps, (groups, outside, count), not torch.is_grad_enabled())
+
+
+def _normalised(
+    x: torch.Tensor, groups: int, eps: float, count: int, outside: Sequence[Index]
+) -> torch.Tensor:
+    """PyTorch's instance norm gives a channel one block of threads, which leaves most of a GPU idle."""
+    if groups == x.shape[1] and not outside:
+        return functional.batch_norm(
+            x.contiguous(memory_format=CHANNELS_LAST), None, None, training=True, eps=eps
+        )
+
+    def mean(values: torch.Tensor) -> torch.Tensor:
+        by_group = values.sum((2, 3, 4), dtype=torch.float32).view(groups, -1).sum(1) / count
+        return by_group.repeat_interleave(x.shape[1] // groups).view(-1, 1, 1, 1)
+
+    inside = _clear(torch.ones_like(x), outside)
+    centered = (x - mean(x * inside)) * inside
+    return centered * (mean(centered * centered) + eps).rsqrt()
 
 
 class _NormPrelu(torch.autograd.Function):
@@ -66,7 +87,7 @@ def _share_threads() -> None:
 
 def _clear(x: torch.Tensor, places: Sequence[Index]) -> torch.Tensor:
     for place in places:
-        x[place] = 0
+        x[place].zero_()
     return x
 
 

@@ -16,7 +16,7 @@ from medshift.study.merge import leaves
 
 logger = logging.getLogger(__name__)
 _LOG_TAIL_LINES = 8
-_LIBRARIES = {"monai.": "medshift.networks.cpu_unet", "medshift.networks.": "timm"}
+_LIBRARIES = {"monai.": "medshift.networks.fast_unet", "medshift.networks.": "timm"}
 
 
 def launch(

@@ -1,10 +1,11 @@
-"""MONAI's 3D U-Net on a CPU: the same function of the same weights, by a quicker route.
+"""MONAI's 3D U-Net: the same function of the same weights, by a quicker route.
 
 Tensors stay channels-last, and each norm is fused with its activation. The last layers have two channels at
 full size, which wastes most of a vector unit, so they run folded: each 2x2x2 cell of voxels becomes eight
 channels at half size, and each 3x3x3 kernel becomes a 2x2x2 one between cells.
 """
 
+import functools
 import math
 from typing import Any
 
@@ -17,6 +18,7 @@ from torch import nn
 from torch.nn import functional
 
 from medshift.networks.fused_norm import CHANNELS_LAST, norm_prelu
+from medshift.networks.graphs import replay
 
 _LAYERS = {
     *(UNet, ADN, Convolution, ResidualUnit, SkipConnection),
@@ -26,31 +28,37 @@ _LAYERS = {
 _FALLBACK_SIZE = 20480
 
 
-def _taps(table: list[list[list[int]]]) -> np.ndarray:
-    """From one axis's tap (or 3 for none) by output voxel, input voxel and cell, the same for all axes."""
-    axis = np.eye(4, 3, dtype=np.float32)[np.array(table)]
-    return np.kron(np.kron(axis, axis), axis)
-
-
-# Between the two layers, cell m holds the voxels 2m - 1 and 2m. That shift is what lets two cells suffice.
-_UP_TAPS = _taps([[[2, 0]], [[3, 1]]])
-_LAST_TAPS = _taps([[[0, 2], [1, 3]], [[3, 1], [0, 2]]])
+# One axis's tap (or 3 for none) by output voxel, input voxel and cell. Between the two layers, cell m holds
+# the voxels 2m - 1 and 2m. That shift is what lets two cells suffice.
+_UP_TAPS = (((2, 0),), ((3, 1),))
+_LAST_TAPS = (((0, 2), (1, 3)), ((3, 1), (0, 2)))
 
 
 def forward(network: Any, inputs: torch.Tensor) -> torch.Tensor:
     """`network(inputs)`. Any other network or device, and a U-Net with hooks, is simply called."""
     if not _is_covered(network, inputs):
         return network(inputs)
+    return replay(_route, network, inputs) if inputs.is_cuda else _route(network, inputs)
+
+
+def _route(network: Any, inputs: torch.Tensor) -> torch.Tensor:
     down, skip, (up, last) = network.model
-    dtype = torch.bfloat16 if torch.is_autocast_enabled("cpu") else torch.float32
+    dtype = _computed_in(inputs.device.type)
     # Quicker than `contiguous`, which would also leave a single channel channels-first.
     shallow = _first_unit(down, torch.stack(inputs.to(dtype).unbind(1), dim=-1).movedim(-1, 1))
     return _folded_top(up, last.conv[0].conv, shallow, _apply(skip.submodule, shallow))
 
 
+def _computed_in(device: str) -> torch.dtype:
+    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else torch.float32
+
+
 def _is_covered(network: nn.Module, inputs: torch.Tensor) -> bool:
-    halved = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") != torch.bfloat16
-    if type(network) is not UNet or inputs.device.type != "cpu" or inputs.dtype != torch.float32 or halved:
+    if inputs.is_cuda:
+        able = not (inputs.requires_grad or torch.is_anomaly_enabled())
+    else:
+        able = inputs.is_cpu and _computed_in("cpu") != torch.float16
+    if type(network) is not UNet or inputs.dtype != torch.float32 or not able:
         return False
     shape = network.dimensions, network.strides[0], network.up_kernel_size, network.kernel_size
     return (
@@ -109,7 +117,7 @@ def _apply(layer: Any, x: torch.Tensor) -> torch.Tensor:
 
 
 def _would_fall_back(x: torch.Tensor) -> bool:
-    small = len(x) == 1 and x[..., 0].numel() <= _FALLBACK_SIZE
+    small = x.is_cpu and len(x) == 1 and x[..., 0].numel() <= _FALLBACK_SIZE
     return small and torch.backends.mkldnn.is_available() and not torch.is_autocast_enabled("cpu")
 
 
@@ -126,15 +134,22 @@ def _folded_top(up: Any, last: nn.Conv3d, shallow: torch.Tensor, deep: torch.Ten
         for channel in range(8)
     ]
     cells = norm_prelu(cells, up.adn.A.weight, classes, up.adn.N.eps, 8 * math.prod(size), outside)
-    identity = functional.pad(torch.eye(classes)[..., None, None, None], (1,) * 6)
+    identity = functional.pad(torch.eye(classes, device=deep.device)[..., None, None, None], (1,) * 6)
     cells = _folded(cells, last.weight + identity, last.bias, _LAST_TAPS, padding=0)
     by_voxel = cells.unflatten(1, (classes, 2, 2, 2)).permute(0, 1, 5, 2, 6, 3, 7, 4)
     return by_voxel.reshape(batch, classes, *(2 * side for side in size))
 
 
 def _folded(
-    x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, taps: np.ndarray, padding: int
+    x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, taps: tuple, padding: int
 ) -> torch.Tensor:
-    kernel = torch.einsum("oik,pqtk->opiqt", weight.flatten(2), torch.from_numpy(taps))
+    kernel = torch.einsum("oik,pqtk->opiqt", weight.flatten(2), _on_all_axes(taps, x.device))
     kernel = kernel.reshape(8 * len(weight), -1, 2, 2, 2)
     return functional.conv3d(x, kernel, None if bias is None else bias.repeat_interleave(8), padding=padding)
+
+
+@functools.cache
+@torch.inference_mode(False)  # training may use it next
+def _on_all_axes(taps: tuple, device: torch.device) -> torch.Tensor:
+    axis = np.eye(4, 3, dtype=np.float32)[np.array(taps)]
+    return torch.from_numpy(np.kron(np.kron(axis, axis), axis)).to(device)
