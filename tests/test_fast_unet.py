@@ -51,7 +51,7 @@ def test_outputs_and_gradients_equal_monai(shape, classes, options, device):
     inputs = torch.rand(shape).to(device).requires_grad_(device == "cpu")
     exact = copy.deepcopy(network).double()
     expected = outputs_and_gradients(exact, exact, inputs.double())
-    network.forward = None  # so that falling back fails
+    assert fast_unet._is_covered(network, inputs)
     found = outputs_and_gradients(network, lambda x: fast_unet.forward(network, x), inputs)
     assert error(found[0], expected[0]) < 1e-5 and error(found[1], expected[1]) < 1e-4
     for mode in (torch.no_grad, torch.inference_mode):
@@ -134,6 +134,36 @@ def test_other_unets_give_their_own_answer(options):
     expected = network(inputs)
     torch.manual_seed(0)
     assert fast_unet.forward(network, inputs).equal(expected)
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda net: net.model.append(torch.nn.Conv3d(2, 2, 1)),
+        lambda net: net.model[2][0].append(torch.nn.Conv3d(2, 2, 1)),
+        lambda net: net.model[2][1].conv.append(torch.nn.Conv3d(2, 2, 1)),
+        lambda net: net.model[2][1].conv[0].append(torch.nn.Conv3d(2, 2, 1)),
+        lambda net: setattr(net.model[2][1], "residual", torch.nn.Conv3d(2, 2, 1)),
+        lambda net: setattr(net.model[2][1].conv[0], "conv", torch.nn.Conv3d(2, 2, 3, padding=2, dilation=2)),
+        lambda net: setattr(net.model[0].conv[1], "conv", torch.nn.Conv3d(4, 4, 3, 1, 2, 2, groups=2)),
+        lambda net: setattr(net.model[0].conv[1], "conv", torch.nn.Conv3d(4, 4, 3, padding="same")),
+        lambda net: setattr(net.model[0].conv[1].conv, "padding_mode", "replicate"),
+        lambda net: setattr(net.model[0].conv[1].adn, "N", torch.nn.Identity()),
+        lambda net: setattr(net.model[0].residual, "bias", None),
+        lambda net: setattr(net, "forward", lambda inputs: -net.model(inputs)),
+    ],
+)
+@torch.no_grad()
+def test_an_edited_unet_gives_its_own_answer(edit):
+    network, inputs = unet(), torch.rand(1, 2, 8, 8, 8)
+    edit(network)
+    assert error(fast_unet.forward(network, inputs), network(inputs)) < 1e-5
+
+
+def test_a_patch_that_shrinks_to_one_voxel_is_refused_as_monai_refuses_it():
+    for call in (unet(), lambda inputs: fast_unet.forward(unet(), inputs)):
+        with pytest.raises(ValueError, match="more than"):
+            call(torch.rand(1, 2, 4, 4, 4))
 
 
 def test_a_hook_still_takes_effect():

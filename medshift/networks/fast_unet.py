@@ -16,6 +16,7 @@ from monai.networks.layers import SkipConnection
 from monai.networks.nets import UNet
 from torch import nn
 from torch.nn import functional
+from torch.nn.modules.module import _has_any_global_hook
 
 from medshift.networks.fused_norm import CHANNELS_LAST, norm_prelu
 from medshift.networks.graphs import replay
@@ -24,6 +25,15 @@ _LAYERS = {
     *(UNet, ADN, Convolution, ResidualUnit, SkipConnection),
     *(nn.Sequential, nn.Conv3d, nn.ConvTranspose3d, nn.InstanceNorm3d, nn.Dropout, nn.PReLU, nn.Identity),
 }
+_END_CONVOLUTIONS = [
+    (kind, (3,) * 3, (stride,) * 3, (1,) * 3, (extra,) * 3, (1,) * 3, 1)
+    for kind, stride, extra in [
+        (nn.Conv3d, 2, 0),
+        (nn.Conv3d, 2, 0),
+        (nn.ConvTranspose3d, 2, 1),
+        (nn.Conv3d, 1, 0),
+    ]
+]
 # Up to this many values, less the last axis, PyTorch leaves a float32 convolution to a slow fallback.
 _FALLBACK_SIZE = 20480
 
@@ -35,7 +45,7 @@ _LAST_TAPS = (((0, 2), (1, 3)), ((3, 1), (0, 2)))
 
 
 def forward(network: Any, inputs: torch.Tensor) -> torch.Tensor:
-    """`network(inputs)`. Any other network or device, and a U-Net with hooks, is simply called."""
+    """`network(inputs)`. Any other network or device, and an edited or hooked U-Net, is simply called."""
     if not _is_covered(network, inputs):
         return network(inputs)
     return replay(_route, network, inputs) if inputs.is_cuda else _route(network, inputs)
@@ -60,18 +70,38 @@ def _is_covered(network: nn.Module, inputs: torch.Tensor) -> bool:
         able = inputs.is_cpu and _computed_in("cpu") != torch.float16
     if type(network) is not UNet or inputs.dtype != torch.float32 or not able:
         return False
-    shape = network.dimensions, network.strides[0], network.up_kernel_size, network.kernel_size
     return (
-        shape == (3, 2, 3, 3)
-        and network.num_res_units > 0
-        and not (torch.compiler.is_compiling() or torch.jit.is_tracing())
+        not (torch.compiler.is_compiling() or torch.jit.is_tracing() or _has_any_global_hook())
         and all(map(_is_plain, network.modules()))
+        and _has_stock_ends(network.model)
+    )
+
+
+def _has_stock_ends(model: Any) -> bool:
+    """The route rewrites the first and last layers, so it would pass over any change to them."""
+    try:
+        down, skip, (up, last) = model
+        (first, _), *_ = down.conv
+        (spread, _), ((final,),) = up, last.conv
+        kinds = [type(layer) for layer in (down, skip, up.adn, last, last.residual)]
+        convolutions = [
+            (type(c), c.kernel_size, c.stride, c.padding, c.output_padding, c.dilation, c.groups)
+            for c in (first, down.residual, spread, final)
+        ]
+    except (AttributeError, TypeError, ValueError):
+        return False
+    return (
+        kinds == [ResidualUnit, SkipConnection, ADN, ResidualUnit, nn.Identity]
+        and convolutions == _END_CONVOLUTIONS
+        and (first.bias is None) == (down.residual.bias is None)
     )
 
 
 def _is_plain(layer: Any) -> bool:
-    hooked = layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks
-    if type(layer) not in _LAYERS or hooked:
+    hooks = layer._forward_hooks, layer._forward_pre_hooks, layer._backward_hooks, layer._backward_pre_hooks
+    if type(layer) not in _LAYERS or any(hooks) or "forward" in vars(layer):
+        return False
+    if vars(layer).get("padding_mode", "zeros") != "zeros" or vars(layer).get("mode", "cat") != "cat":
         return False
     return not isinstance(layer, ADN) or _is_norm_then_prelu(layer)
 
@@ -79,6 +109,7 @@ def _is_plain(layer: Any) -> bool:
 def _is_norm_then_prelu(step: Any) -> bool:
     return (
         "".join(step._modules) in ("NA", "NDA")
+        and type(step.N) is nn.InstanceNorm3d
         and not step.N.state_dict()
         and not (hasattr(step, "D") and step.D.p)
         and isinstance(step.A, nn.PReLU)
@@ -109,11 +140,12 @@ def _apply(layer: Any, x: torch.Tensor) -> torch.Tensor:
         for part in layer:
             x = _apply(part, x)
         return x
-    if kind is not nn.Conv3d or not _would_fall_back(x):
+    if kind is not nn.Conv3d or isinstance(layer.padding, str) or not _would_fall_back(x):
         return layer(x)
     if torch.is_grad_enabled():
         return layer(x.to_mkldnn()).to_dense().contiguous(memory_format=CHANNELS_LAST)
-    return torch.mkldnn_convolution(x, layer.weight, layer.bias, layer.padding, layer.stride, (1, 1, 1), 1)
+    geometry = layer.padding, layer.stride, layer.dilation, layer.groups
+    return torch.mkldnn_convolution(x, layer.weight, layer.bias, *geometry)
 
 
 def _would_fall_back(x: torch.Tensor) -> bool:

@@ -25,6 +25,8 @@ def norm_prelu(
     It may overwrite `x`. The places in `outside` are padding, which counts for nothing and comes out as 0.
     `count` is the number of other values in a group.
     """
+    if count == 1:
+        raise ValueError("Instance norm needs more than one voxel.")
     if x.is_cuda:
         return functional.prelu(_normalised(x, groups, eps, count, outside), slope)
     return _NormPrelu.apply(x, slope, eps, (groups, outside, count), not torch.is_grad_enabled())
