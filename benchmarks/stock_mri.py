@@ -10,6 +10,7 @@ from pathlib import Path
 
 import lightning
 import nibabel
+import numpy as np
 import pandas as pd
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
@@ -29,7 +30,7 @@ PRECISION = "bf16-mixed" if BF16 else "16-mixed" if GPU else "32-true"
 PREPROCESS = [
     transforms.LoadImaged(KEYS, ensure_channel_first=True),
     transforms.Orientationd(KEYS, "RAS", labels=None),
-    transforms.Spacingd(KEYS, (2.0, 0.8, 0.8), mode=["bilinear", "nearest"]),
+    transforms.Spacingd(KEYS, (2.0, 0.8, 0.8), mode=["bilinear", "nearest"], dtype=np.float32),
     transforms.ScaleIntensityRangePercentilesd("image", 1, 99, 0, 1, clip=True, channel_wise=True),
 ]
 
