@@ -46,12 +46,13 @@ def error(ours, exact):
         ((1, 2, 160, 160, 4), 2, {"strides": (2, 1), "num_res_units": 3}),
     ],
 )
-def test_outputs_and_gradients_equal_monai(shape, classes, options, device):
+def test_outputs_and_gradients_equal_monai(shape, classes, options, device, monkeypatch):
     network = unet(shape[1], classes, **options).to(device)
     inputs = torch.rand(shape).to(device).requires_grad_(device == "cpu")
     exact = copy.deepcopy(network).double()
     expected = outputs_and_gradients(exact, exact, inputs.double())
     assert fast_unet._is_covered(network, inputs)
+    monkeypatch.setattr(UNet, "forward", None)  # so that falling back fails
     found = outputs_and_gradients(network, lambda x: fast_unet.forward(network, x), inputs)
     assert error(found[0], expected[0]) < 1e-5 and error(found[1], expected[1]) < 1e-4
     for mode in (torch.no_grad, torch.inference_mode):

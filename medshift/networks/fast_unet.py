@@ -25,15 +25,6 @@ _LAYERS = {
     *(UNet, ADN, Convolution, ResidualUnit, SkipConnection),
     *(nn.Sequential, nn.Conv3d, nn.ConvTranspose3d, nn.InstanceNorm3d, nn.Dropout, nn.PReLU, nn.Identity),
 }
-_END_CONVOLUTIONS = [
-    (kind, (3,) * 3, (stride,) * 3, (1,) * 3, (extra,) * 3, (1,) * 3, 1)
-    for kind, stride, extra in [
-        (nn.Conv3d, 2, 0),
-        (nn.Conv3d, 2, 0),
-        (nn.ConvTranspose3d, 2, 1),
-        (nn.Conv3d, 1, 0),
-    ]
-]
 # Up to this many values, less the last axis, PyTorch leaves a float32 convolution to a slow fallback.
 _FALLBACK_SIZE = 20480
 
@@ -84,16 +75,25 @@ def _has_stock_ends(model: Any) -> bool:
         (first, _), *_ = down.conv
         (spread, _), ((final,),) = up, last.conv
         kinds = [type(layer) for layer in (down, skip, up.adn, last, last.residual)]
-        convolutions = [
-            (type(c), c.kernel_size, c.stride, c.padding, c.output_padding, c.dilation, c.groups)
-            for c in (first, down.residual, spread, final)
-        ]
+        shortcut = down.residual
     except (AttributeError, TypeError, ValueError):
         return False
     return (
         kinds == [ResidualUnit, SkipConnection, ADN, ResidualUnit, nn.Identity]
-        and convolutions == _END_CONVOLUTIONS
-        and (first.bias is None) == (down.residual.bias is None)
+        and _is_3x3x3(first, nn.Conv3d, stride=2)
+        and _is_3x3x3(shortcut, nn.Conv3d, stride=2)
+        and _is_3x3x3(spread, nn.ConvTranspose3d, stride=2, output_padding=1)
+        and _is_3x3x3(final, nn.Conv3d, stride=1)
+        and (first.bias is None) == (shortcut.bias is None)
+    )
+
+
+def _is_3x3x3(layer: Any, kind: Any, stride: int, output_padding: int = 0) -> bool:
+    return (
+        type(layer) is kind
+        and (layer.kernel_size, layer.padding, layer.dilation, layer.groups)
+        == ((3, 3, 3), (1, 1, 1), (1, 1, 1), 1)
+        and (layer.stride, layer.output_padding) == ((stride,) * 3, (output_padding,) * 3)
     )
 
 
