@@ -80,17 +80,25 @@ def command_parser() -> argparse.ArgumentParser:
         "--protocol",
         required=True,
         metavar="NAME",
-        help="lococv, random, seen_unseen, kfold, or the leaky by_image and kfold_by_image",
+        help="lococv, shift, random, seen_unseen, kfold, or the leaky by_image and kfold_by_image",
     )
     add("--output", type=_path, required=True, metavar="FILE")
     add("--by", metavar="COLUMN", help="the column to hold out or stratify by (default: center_id)")
     add("--seed", type=int, metavar="N", help="default: 0")
+    add(
+        "--seeds",
+        type=int,
+        nargs="+",
+        metavar="N",
+        help="training seeds for shift (default: the experiment's)",
+    )
     add("--experiment", metavar="NAME", help="take merge_centers and the protocol's options from this one")
     add("--cache", type=_path, metavar="DIR", help="a study's cache, which saves decoding the images again")
     repeated(add, "--set", "assignments", "set one of the protocol's options", metavar="OPTION=VALUE")
 
     add = command("phantom", "Write a synthetic download in a dataset's real layout")
-    add("dataset", help=f"{_DATASETS}; or cbis_ddsm_kaggle, mammography_xor, ubc_ocean_tiles")
+    variants = "mama_mia_shifted, mama_mia_identical, cbis_ddsm_kaggle, mammography_xor, ubc_ocean_tiles"
+    add("dataset", help=f"{_DATASETS}; or {variants}")
     add("folder", type=_path, metavar="DIR")
     add("--seed", type=int, default=0, metavar="N", help="default: 0")
 

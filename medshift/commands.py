@@ -8,11 +8,13 @@ from typing import Any
 import pandas as pd
 
 from medshift.cohorts import manifest as manifests
+from medshift.cohorts.controls import Pairs
 from medshift.cohorts.datasets import read_download
 from medshift.cohorts.groups import identical_cases, identical_notes, join_identical
 from medshift.cohorts.labels import BINARY, LABEL, label_problems
 from medshift.cohorts.left_out import VIEWS, left_out_notes, list_beside, set_aside
 from medshift.cohorts.notes import cohort_notes, shared_id_notes
+from medshift.cohorts.shift import SHIFT
 from medshift.cohorts.splits import make_splits, read_splits, split_sizes
 from medshift.console import print_table
 from medshift.errors import InputError, counted, refuse
@@ -61,7 +63,8 @@ def check_cohort(path: Path, splits: Path | None) -> None:
         logger.warning(note)
     refuse(path, problems)
     if splits:
-        read_splits(splits, join_identical(manifest, identical))
+        joined = join_identical(manifest, identical)
+        refuse(splits, Pairs(read_splits(splits, joined), joined).problems())
     checked = f"{path} or {splits}" if splits else path
     logger.info(f"No {'other ' * bool(identical)}problems in {checked}: {_described(manifest)}.")
 
@@ -73,24 +76,29 @@ def write_splits(
     experiment: str | None,
     by: str | None,
     seed: int | None,
+    seeds: Sequence[int] | None,
     assignments: Sequence[str],
     cache: Path | None,
 ) -> None:
     manifest, left_out = manifests.read_cohort(path)
     if output.exists() and output.samefile(path):
         raise InputError(f"--output {output} would replace the manifest. Give another name.")
+    if seeds and (protocol != SHIFT or not all(0 <= number < 2**32 for number in seeds)):
+        raise InputError(f"--seeds takes training seeds from 0 to 2^32 - 1, and only for --protocol {SHIFT}.")
     options: dict[str, Any] = {}
     if experiment:
         loaded = load_experiment(experiment)
         manifest = manifests.merge_centers(manifest, loaded.merge_centers)
         options |= choose(loaded.protocols, protocol, f"protocol of {experiment} named")
+        seeds = seeds or loaded.seeds
+    seeds = seeds or load_experiment(SHIFT).seeds
     options |= {key: value for key, value in {"by": by, "seed": seed}.items() if value is not None}
     options |= _options(assignments)
-    splits = make_splits(manifest, {protocol: options})  # any mistake shows before the slow decoding
+    splits = make_splits(manifest, {protocol: options}, seeds)  # any mistake shows before the slow decoding
     if (
         joined := join_identical(manifest, find_identical(manifest, ArrayCache(cache) if cache else None))
     ) is not manifest:
-        manifest, splits = joined, make_splits(joined, {protocol: options})
+        manifest, splits = joined, make_splits(joined, {protocol: options}, seeds)
     write_table(splits, output)
     for note in cohort_notes(manifests.Cohort(manifest, left_out), splits, {protocol: options}):
         logger.info(note)

@@ -1,14 +1,17 @@
 """Facts about a cohort and its splits that a reader of the results must know."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import pandas as pd
 
+from medshift.cohorts.controls import Pairs
 from medshift.cohorts.groups import joined_notes
 from medshift.cohorts.labels import LABEL
 from medshift.cohorts.left_out import left_out_notes
 from medshift.cohorts.manifest import Cohort, held_out_domains, is_marked
 from medshift.cohorts.protocols import LEAKY
+from medshift.cohorts.shift import SHIFT, Shift, first_draw, with_controls
 from medshift.cohorts.splits import Protocols, held_out_column
 from medshift.errors import counted, some
 
@@ -32,11 +35,19 @@ def cohort_notes(cohort: Cohort, splits: pd.DataFrame, protocols: Protocols) -> 
         for (source, center), cases in moved.groupby(["source_center_id", "center_id"]):
             yield f"{source} ({counted(len(cases), 'case')}) is merged into {center}."
     for protocol, options in protocols.items():
-        roles = splits[splits["protocol"] == protocol]
-        if unused := len(manifest) - roles["case_id"].nunique():
+        used = splits[splits["protocol"].isin(with_controls([protocol]))]
+        roles = first_draw(used).query("protocol == @protocol")
+        if unused := len(manifest) - used["case_id"].nunique():
             yield f"The {protocol} splits leave {counted(unused, 'case')} of {len(manifest)} unused."
         if by := held_out_column(protocol, options):
-            yield from _held_out_notes(manifest.assign(**{by: held_out_domains(manifest, by)}), roles, by)
+            domains = manifest.assign(**{by: held_out_domains(manifest, by)})
+            yield from _held_out_notes(domains, roles, by, _fewest_for_control(protocol, options))
+        if len(used) > (used["protocol"] == protocol).sum():
+            yield (
+                f"In each control, k = {Pairs(used, manifest).k} local patients replace as many training "
+                "patients. Where a fold has two, each takes them from one half of its test patients and "
+                "scores the other half."
+            )
         if protocol in LEAKY:
             yield f"LEAKY: {protocol} splits by image, so patients are on several sides."
         if within := options.get("within"):
@@ -95,13 +106,24 @@ def _unseen_notes(manifest: pd.DataFrame, roles: pd.DataFrame, unseen: Sequence[
             yield f"{center} is unseen, but is the same source as {some(seen)}, not a new hospital."
 
 
-def _held_out_notes(manifest: pd.DataFrame, roles: pd.DataFrame, by: str) -> Iterator[str]:
+def _fewest_for_control(protocol: str, options: Mapping[str, Any]) -> int:
+    """The patients that a domain needs for a shift penalty of its own, or 0 if the protocol gives none."""
+    if protocol != SHIFT:
+        return 0
+    shift = Shift.model_construct(**options)
+    return max(int(shift.min_test), 2 * int(shift.k or 1))
+
+
+def _held_out_notes(manifest: pd.DataFrame, roles: pd.DataFrame, by: str, fewest: int) -> Iterator[str]:
     cases = manifest.set_index("case_id")
     tested = roles["role"] == "test"
     held_out = set(cases[by][roles["case_id"][tested]])
     for domain, patients in cases.groupby(by)["patient_id"].nunique().items():
         if domain not in held_out:
-            yield f"{domain} ({counted(patients, 'patient')}) only trains and validates: it is never tested."
+            yield (
+                f"{domain} ({counted(patients, 'patient')}) only trains and validates: it is never tested."
+                + f" It needs {fewest} patients for a fold and a control." * (patients < fewest)
+            )
     if "site" in cases:
         sites = roles["case_id"].map(cases["site"])
         for fold, in_fold in sites.groupby(roles["fold"]):

@@ -39,6 +39,20 @@ def lococv(
     With `balance`, all folds have the largest train, validation and test sizes that each can supply,
     drawn as evenly as possible from the other domains. A domain under `min_test` patients only trains.
     """
+    return held_out_folds(manifest, by, val_share, seed, balance, min_test, protocol="lococv", draw=seed)
+
+
+def held_out_folds(
+    manifest: pd.DataFrame,
+    by: str,
+    val_share: float,
+    seed: int,
+    balance: bool,
+    min_test: int,
+    protocol: str,
+    draw: int,
+) -> pd.DataFrame:
+    """`seed` picks the test patients, and `draw` those who train and validate."""
     manifest = manifest.assign(**{by: held_out_domains(manifest, by)})
     local = dict(iter(manifest.groupby(by)))
     patients = {name: set(cases["patient_id"]) for name, cases in local.items()}
@@ -51,10 +65,10 @@ def lococv(
     if not held_out:
         raise InputError(
             f"No {by} has the {min_test} patients needed to be held out; the largest has "
-            f"{max(map(len, patients.values()))}. Add cases, or --set protocols.lococv.min_test=N."
+            f"{max(map(len, patients.values()))}. Add cases, or --set protocols.{protocol}.min_test=N."
         )
     sources = {
-        name: pools_of(manifest[~manifest["patient_id"].isin(patients[name])], by, seed) for name in held_out
+        name: pools_of(manifest[~manifest["patient_id"].isin(patients[name])], by, draw) for name in held_out
     }
     if starved := [name for name, pools in sources.items() if size_of(pools) < 2]:
         raise InputError(

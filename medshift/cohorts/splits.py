@@ -1,11 +1,13 @@
 """The splits table: making it, reading a user's, and the checks that both must pass."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from medshift.cohorts.draws import for_seed, seeds_in
 from medshift.cohorts.groups import groups
 from medshift.cohorts.labels import LABEL
 from medshift.cohorts.manifest import (
@@ -17,19 +19,22 @@ from medshift.cohorts.manifest import (
     is_synthetic,
 )
 from medshift.cohorts.protocols import LEAKY, ONLY_FOLD, PROTOCOLS
+from medshift.cohorts.shift import CONTROLS, SHIFT, Shift, first_draw, with_controls
 from medshift.errors import InputError, refuse, some
-from medshift.options import call_with_options, choose
+from medshift.options import call_with_options, choose, explained
 from medshift.tables import read_table
 
 COLUMNS = ["protocol", "fold", "case_id", "role"]
 ROLES = ["train", "val", "test"]
+_HOLDING_OUT = ("lococv", SHIFT)
 Protocols = Mapping[str, Mapping[str, Any]]
 
 
-def make_splits(manifest: pd.DataFrame, protocols: Protocols) -> pd.DataFrame:
-    """The splits of each named protocol, given its options."""
-    tables = [_split(manifest, name, options).assign(protocol=name) for name, options in protocols.items()]
-    splits = pd.concat(tables)[COLUMNS].sort_values(COLUMNS, ignore_index=True)
+def make_splits(manifest: pd.DataFrame, protocols: Protocols, seeds: Sequence[int] = (0,)) -> pd.DataFrame:
+    """The splits of each named protocol, given its options. Only `shift` differs by training seed."""
+    tables = [_split(manifest, name, options, seeds) for name, options in protocols.items()]
+    splits = pd.concat(tables).filter([*COLUMNS, "seed"]).fillna("")
+    splits = splits.sort_values(list(splits), ignore_index=True)
     refuse("The split", list(_problems(splits, manifest, protocols)))
     return splits
 
@@ -58,7 +63,7 @@ def read_splits(path: Path, manifest: pd.DataFrame, protocols: Protocols | None 
     refuse(path, problems)
     refuse(path, list(_problems(splits.reset_index(drop=True), manifest, protocols or {})))
     if protocols:
-        splits = splits[splits["protocol"].isin(protocols)]
+        splits = splits[splits["protocol"].isin(with_controls(protocols))]
     return splits.sort_values(list(splits), ignore_index=True)
 
 
@@ -69,7 +74,7 @@ def fold_roles(splits: pd.DataFrame, protocol: str | None, fold: str | None, see
         if name is None and len(groups) != 1:
             raise InputError(f"The splits hold the {column}s {some(groups)}. Choose one with `{column}`.")
         splits = splits if name is None else choose(groups, name, column)
-    roles = _for_seed(splits, str(seed)).set_index("case_id")["role"]
+    roles = for_seed(splits, str(seed)).set_index("case_id")["role"]
     if absent := [role for role in ROLES if role not in set(roles)]:
         raise InputError(f"The splits have no {some(absent)} cases for seed {seed} of fold {fold}. Add them.")
     return roles
@@ -77,11 +82,14 @@ def fold_roles(splits: pd.DataFrame, protocol: str | None, fold: str | None, see
 
 def split_sizes(splits: pd.DataFrame, manifest: pd.DataFrame, protocols: Protocols) -> pd.DataFrame:
     """The number of cases in each role of each fold, and of those that it could use but does not."""
+    splits = first_draw(splits)
     sizes = splits.groupby(["protocol", "fold", "role"])["case_id"].nunique().unstack("role")[ROLES]
     used = splits.groupby(["protocol", "fold"])["case_id"].nunique()
     usable = pd.Series(len(manifest), used.index)
     for (protocol, fold), ids in splits.groupby(["protocol", "fold"])["case_id"]:
-        if (within := protocols.get(protocol, {}).get("within")) in manifest:
+        if (
+            within := protocols.get(SHIFT if protocol in CONTROLS else protocol, {}).get("within")
+        ) in manifest:
             usable[protocol, fold] = (
                 manifest[within].isin(manifest[within][manifest["case_id"].isin(ids)]).sum()
             )
@@ -90,7 +98,7 @@ def split_sizes(splits: pd.DataFrame, manifest: pd.DataFrame, protocols: Protoco
 
 def held_out_column(protocol: str, options: Mapping[str, Any]) -> str | None:
     """The manifest column whose values the protocol's folds hold out, if they hold any out."""
-    return options.get("by", "center_id") if protocol == "lococv" else None
+    return options.get("by", "center_id") if protocol in _HOLDING_OUT else None
 
 
 def result_marks(manifest: pd.DataFrame, protocol: str | None) -> list[str]:
@@ -104,24 +112,35 @@ def _kept_together(manifest: pd.DataFrame, protocol: str) -> pd.DataFrame:
     return manifest.assign(patient_id=manifest["case_id"] if protocol in LEAKY else groups(manifest))
 
 
-def _split(manifest: pd.DataFrame, name: str, options: Mapping[str, Any]) -> pd.DataFrame:
+def _split(
+    manifest: pd.DataFrame, name: str, options: Mapping[str, Any], seeds: Sequence[int]
+) -> pd.DataFrame:
+    choose(dict.fromkeys([*PROTOCOLS, SHIFT]), name, "protocol")
+    own_options, subject = dict(options), f"protocols.{name}"
+    cases, within = _kept_together(manifest, name), own_options.pop("within", None)
+    if within is not None:
+        if within not in cases:
+            raise InputError(f"The manifest has no column {within}. Add it, or --set {subject}.within=null.")
+        cases = cases.assign(within=domain_column(cases, str(within)))
+    finish = partial(_finished_folds, name=name, within=within)
+    if name == SHIFT:
+        with explained(subject, list(Shift.model_fields)):
+            shift = Shift.model_validate(own_options)
+        return shift.splits(cases, seeds, finish)
+    draw = partial(call_with_options, PROTOCOLS[name], options=own_options, subject=subject)
+    return finish(cases, draw).assign(protocol=name)
+
+
+def _finished_folds(
+    cases: pd.DataFrame, draw: Callable[[pd.DataFrame], pd.DataFrame], name: str, within: str | None
+) -> pd.DataFrame:
     """With the option `within`, each value of that column has folds of its own, if it can fill them.
 
     Patients are split once, so that one value's validation patients are never another's test patients.
     """
-    protocol, own_options = choose(PROTOCOLS, name, "protocol"), dict(options)
-    cases, within = _kept_together(manifest, name), own_options.pop("within", None)
     if within is None:
-        return _validating_two_classes(
-            call_with_options(protocol, cases, own_options, f"protocols.{name}"), cases
-        )
-    if within not in cases:
-        raise InputError(
-            f"The manifest has no column {within}. Add it, or --set protocols.{name}.within=null."
-        )
-    cases = cases.assign(within=domain_column(cases, str(within)))
-    stratified = cases.assign(stratum=cases["within"] + "/" + cases.get("stratum", ""))
-    rows = call_with_options(protocol, stratified, own_options, f"protocols.{name}")
+        return _validating_two_classes(draw(cases), cases)
+    rows = draw(cases.assign(stratum=cases["within"] + "/" + cases.get("stratum", "")))
     rows = _validating_two_classes(rows, cases).merge(cases.filter(["case_id", "within", LABEL]))
     rows["fold"] = (rows["within"] + "-" + rows["fold"]).mask(rows["fold"] == ONLY_FOLD, rows["within"])
     tested = rows[rows["fold"].isin(rows["fold"][rows["role"] == "test"])]
@@ -155,10 +174,6 @@ def _can_train(fold: pd.DataFrame) -> bool:
     return set(fold["role"]) == set(ROLES) and classes > 1
 
 
-def _for_seed(splits: pd.DataFrame, seed: str) -> pd.DataFrame:
-    return splits[splits["seed"].isin(["", seed])] if "seed" in splits else splits
-
-
 def _row_problems(splits: pd.DataFrame, manifest: pd.DataFrame) -> Iterator[str]:
     if splits.empty:
         yield "it has no rows. Add one for each case of each fold."
@@ -182,15 +197,15 @@ def _problems(splits: pd.DataFrame, manifest: pd.DataFrame, protocols: Protocols
         yield f"the fold name {POOLED} is reserved for pooled results. Rename it."
     for (protocol, fold), rows in splits.groupby(["protocol", "fold"]):
         by = held_out_column(protocol, protocols[protocol]) if protocol in protocols else None
-        if protocol == "lococv" and not by:
+        if protocol in _HOLDING_OUT and not by:
             by = _column_named_by(
                 fold, manifest[manifest["case_id"].isin(rows["case_id"][rows["role"] == "test"])], manifest
             )
         cases = _kept_together(manifest, protocol)[["case_id", "patient_id"]]
         cases = cases.assign(domain=held_out_domains(manifest, by) if by else "")
-        for seed in sorted(set(rows.get("seed", [])) - {""}) or [""]:
+        for seed in seeds_in(rows):
             name = f"{protocol} fold {fold}" + (f", seed {seed}" if seed else "")
-            for problem in _fold_problems(_for_seed(rows, seed).merge(cases), cases, by):
+            for problem in _fold_problems(for_seed(rows, seed).merge(cases), cases, by):
                 yield f"{name}: {problem}"
 
 

@@ -204,7 +204,7 @@ class CohortDataModule(LightningDataModule):
     def _splits(self) -> pd.DataFrame | None:
         if self.protocols:
             self.cases = join_identical(self.cases, find_identical(self.cases, self.cache))
-            return make_splits(self.cases, self.protocols)
+            return make_splits(self.cases, self.protocols, [self.seed])
         return None if self.splits is None else read_splits(Path(self.splits), self.cases)
 
     def _column_digest(self, columns: list[str]) -> str:

@@ -11,7 +11,7 @@ from medshift.options import choose
 
 logger = logging.getLogger(__name__)
 _MODULES = {
-    "mama_mia": ["mama_mia"],
+    "mama_mia": ["mama_mia", "mama_mia_shifted", "mama_mia_identical"],
     "cbis_ddsm": ["cbis_ddsm", "cbis_ddsm_kaggle"],
     "cmmd": ["cmmd"],
     "inbreast": ["inbreast"],

@@ -15,6 +15,7 @@ class Scanner(NamedTuple):
     bias: float
     first_post_seconds: float
     gain: float
+    fat: float = 0.25  # its signal, which is above a tumour's unless it is suppressed
 
 
 class Scan(NamedTuple):
@@ -47,7 +48,7 @@ def scan(scanner: Scanner, n_phases: int, generator: np.random.Generator) -> Sca
 
     # Region: signal before contrast, peak enhancement, and seconds to wash in and to wash out.
     tissues = [
-        (breast, 0.25, 0.03, 300, np.inf),
+        (breast, scanner.fat, 0.03, 300, np.inf),
         (glands, 0.42, generator.uniform(0.1, 0.4), 400, np.inf),
         (vessels, 0.35, 0.75, 20, 900),
         (cyst, generator.uniform(0.7, 1.0), 0.0, 300, np.inf),

@@ -21,13 +21,26 @@ _SCANNERS = {
 }
 _ID_FORMATS = {"DUKE": "DUKE_{:03}", "ISPY1": "ISPY1_1{:03}", "ISPY2": "ISPY2_1{:05}", "NACT": "NACT_{:02}"}
 _SIZES = {"DUKE": 16, "ISPY1": 10, "ISPY2": 14, "NACT": 12}
+# The first can give a control its donors from outside its test set, and the second must halve that set.
+_PAIR = {"DUKE": 24, "NACT": 16}
 
 
-def write_mama_mia(folder: Path, seed: int, sizes: Mapping[str, int] = _SIZES) -> None:
+def write_mama_mia_identical(folder: Path, seed: int) -> None:
+    """Two centers with one scanner, so the true shift penalty is 0."""
+    write_mama_mia(folder, seed, _PAIR, dict.fromkeys(_PAIR, _SCANNERS["ISPY2"]))
+
+
+def write_mama_mia_shifted(folder: Path, seed: int) -> None:
+    """The same patients, but one center does not suppress fat, so its tumours are dark and not bright."""
+    scanner = _SCANNERS["ISPY2"]
+    write_mama_mia(folder, seed, _PAIR, {"DUKE": scanner, "NACT": scanner._replace(fat=1.5)})
+
+
+def write_mama_mia(
+    folder: Path, seed: int, sizes: Mapping[str, int] = _SIZES, scanners: Mapping[str, Scanner] = _SCANNERS
+) -> None:
     rows = [
-        _write_case(
-            folder, center, number, np.random.default_rng([seed, list(_SCANNERS).index(center), number])
-        )
+        _write_case(folder, center, scanners[center], number, seed)
         for center, size in sizes.items()
         for number in range(1, size + 1)
     ]
@@ -40,9 +53,10 @@ def write_mama_mia(folder: Path, seed: int, sizes: Mapping[str, int] = _SIZES) -
     )
 
 
-def _write_case(folder: Path, center: str, number: int, generator: np.random.Generator) -> dict[str, Any]:
+def _write_case(folder: Path, center: str, scanner: Scanner, number: int, seed: int) -> dict[str, Any]:
+    generator = np.random.default_rng([seed, list(_SCANNERS).index(center), number])
     case_id = _ID_FORMATS[center].format(number)
-    phases, tumour, affine = scan(_SCANNERS[center], int(generator.integers(3, 6)), generator)
+    phases, tumour, affine = scan(scanner, int(generator.integers(3, 6)), generator)
     volumes = {
         **{f"images/{case_id}/{case_id}_{index:04}": phase for index, phase in enumerate(phases)},
         f"segmentations/expert/{case_id}": tumour.astype(np.uint8),

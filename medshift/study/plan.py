@@ -8,10 +8,12 @@ from typing import Any
 
 import pandas as pd
 
+from medshift.cohorts.controls import Pairs
 from medshift.cohorts.datasets import load_cohort
 from medshift.cohorts.groups import JOINED, join_identical
 from medshift.cohorts.manifest import Cohort, is_synthetic, merge_centers, read_manifest, write_cohort
-from medshift.cohorts.splits import make_splits, read_splits, result_marks
+from medshift.cohorts.shift import SHIFT, with_controls
+from medshift.cohorts.splits import held_out_column, make_splits, read_splits, result_marks
 from medshift.files import portable_path
 from medshift.imaging.cache import ArrayCache
 from medshift.imaging.cases import SLIDE, find_identical
@@ -49,9 +51,10 @@ class Plan:
             experiment, manifest, cohort.left_out, sorted({*experiment.seeds, *extra_seeds}), cache.resolve()
         )
 
-    def joined_by_pixels(self) -> "Plan":
+    def joined_by_pixels(self, cached: bool = True) -> "Plan":
         """This plan, or a new one if decoding shows that different patients share an image."""
-        joined = join_identical(self.manifest, find_identical(self.manifest, ArrayCache(self.cache)))
+        cache = ArrayCache(self.cache) if cached else None
+        joined = join_identical(self.manifest, find_identical(self.manifest, cache))
         return self if joined is self.manifest else replace(self, manifest=joined)
 
     def joined_as_in(self, study: StudyFolder) -> "Plan":
@@ -65,8 +68,16 @@ class Plan:
     @cached_property
     def splits(self) -> pd.DataFrame:
         if self.experiment.splits is None:
-            return make_splits(self.manifest, self.experiment.protocols)
+            return make_splits(self.manifest, self.experiment.protocols, self.seeds)
         return read_splits(Path(self.experiment.splits), self.manifest, self.experiment.protocols)
+
+    @cached_property
+    def control_problems(self) -> list[str]:
+        """What keeps the controls in a user's splits from giving a shift penalty."""
+        if self.experiment.splits is None or SHIFT not in self.experiment.protocols:
+            return []
+        by = held_out_column(SHIFT, self.experiment.protocols[SHIFT])
+        return Pairs(self.splits, self.manifest, self.seeds).problems(by)
 
     @property
     def cohort(self) -> Cohort:
@@ -82,7 +93,7 @@ class Plan:
         return [
             RunId(protocol, arm, fold, seed)
             for seed in self.seeds
-            for protocol in self.experiment.protocols
+            for protocol in with_controls(self.experiment.protocols)
             for fold in self.splits["fold"][self.splits["protocol"] == protocol].unique()
             for arm in self.experiment.arms
         ]

@@ -8,7 +8,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from medshift.errors import BAD_INPUT_STATUS, InputError, counted, some
+from medshift.cohorts.shift import CONTROLS
+from medshift.errors import BAD_INPUT_STATUS, InputError, counted, refuse, some
 from medshift.imaging.cases import SLIDE
 from medshift.layout import RunId, StudyFolder
 from medshift.locks import LOCK, holding
@@ -93,6 +94,7 @@ def run_study(request: Request) -> int:
             logger.info(f"Cache: {checked.cache_bytes / 1e9:.2f} GB to add to {plan.cache}")
             checked.fill_cache()
             if (joined := plan.joined_by_pixels()) is not plan:
+                refuse(experiment.splits, joined.control_problems)
                 introduce(plan := joined)
                 pending = [run for run in pending if run in plan.runs]
                 checked = stack.enter_context(preflight(plan, pending))
@@ -140,7 +142,8 @@ def _forget_results(study: StudyFolder) -> None:
 
 def _publish(study: StudyFolder, test: bool) -> None:
     _forget_results(study)
-    if any(study.run(run).cases("val").exists() for run in study.describe()["runs"]):
+    reported = [run for run in study.describe()["runs"] if run.protocol not in CONTROLS]
+    if any(study.run(run).cases("val").exists() for run in reported):
         write_report([study.path], test=test)
         log_summary(study.path)
 
@@ -150,7 +153,12 @@ def _plan(
 ) -> Plan:
     seeds = [*request.seeds, *(run.seed for run in started)]
     plan = Plan.make(experiment, data, request.cache or study.path / "cache", seeds, request.dry_run)
-    return plan.joined_as_in(study) if started and study.manifest.exists() else plan
+    plan = plan.joined_as_in(study) if started and study.manifest.exists() else plan
+    if plan.control_problems and SLIDE not in plan.manifest:
+        # Patients with identical pixels count as one, so sizes that differ now may yet match.
+        plan = plan.joined_by_pixels(cached=not request.dry_run)
+    refuse(experiment.splits, plan.control_problems)
+    return plan
 
 
 @contextmanager
