@@ -22,8 +22,8 @@ ORDER = [
         "locks",
     ),
     "tracking",
-    *("phantoms", "cohorts", "imaging", "topology", "metrics", "datamodules", "networks", "models"),
-    *("training", "report", "study", "commands", "arguments", "cli", "__main__", "__init__"),
+    *("phantoms", "cohorts", "imaging", "topology", "metrics", "datamodules", "networks", "methods"),
+    *("models", "training", "report", "study", "commands", "arguments", "cli", "__main__", "__init__"),
 ]
 
 

@@ -18,7 +18,7 @@ from medshift.cohorts.left_out import left_out_notes
 from medshift.cohorts.manifest import ID_COLUMNS, missing_files, shared_files
 from medshift.cohorts.protocols import LEAKY
 from medshift.cohorts.splits import fold_roles, make_splits, read_splits
-from medshift.datamodules.batches import EpochSampler, WholeBatchSampler, collate
+from medshift.datamodules.batches import DomainSampler, EpochSampler, WholeBatchSampler, collate
 from medshift.errors import InputError, refuse, some
 from medshift.files import digest
 from medshift.imaging.cache import ArrayCache
@@ -49,6 +49,8 @@ class CohortDataModule(LightningDataModule):
         fold: The fold to take, if the protocol has several.
         cache_dir: Where preprocessed cases are kept. Arms, folds and studies can share it.
         batch_size: Training cases in a step, on each device.
+        balance_domains: Draw each training batch evenly from the centers, whatever their sizes. By default,
+            only for a model with a generalisation method.
         num_workers: Loading processes. By default up to four beside a GPU, and none on a CPU.
         seed: Seeds the order of cases and what is drawn from each.
     """
@@ -60,6 +62,7 @@ class CohortDataModule(LightningDataModule):
     fold: str | None = None
     cache_dir: OutputPath = "runs/cache"
     batch_size: int = 1
+    balance_domains: bool | None = None
     num_workers: int | None = None
     seed: int = 0
 
@@ -132,6 +135,8 @@ class CohortDataModule(LightningDataModule):
         """Cache what needs the model too. A run does this by itself, on its own device."""
 
     def sampler(self, rows: list[int], ranks: int, rank: int) -> EpochSampler:
+        if self.balance_domains:
+            return DomainSampler(self.domains[rows], self.batch_size, ranks, rank, self.seed)
         return EpochSampler(rows, ranks, rank, seed=self.seed)  # type: ignore[arg-type]
 
     @property

@@ -12,7 +12,6 @@ from torch.utils.data import Dataset
 from medshift.cohorts.labels import BINARY
 from medshift.cohorts.left_out import VIEWS
 from medshift.datamodules.augmentation import Warped, apply_warps
-from medshift.datamodules.batches import DomainSampler, EpochSampler
 from medshift.datamodules.images import ImageDataModule
 from medshift.imaging import mammograms
 from medshift.imaging.pictures import Picture, read_picture
@@ -25,14 +24,13 @@ class MammographyDataModule(ImageDataModule):
     `manifest` may be a folder that holds any of CBIS-DDSM, CMMD, INbreast and TOMMY.
 
     Args:
-        balance_domains: Draw each training batch evenly from the centers, whatever their sizes.
         augment: In training, flip top to bottom, and rotate, zoom and shift a little.
     """
 
     size: tuple[int, int] = (512, 512)
     classes: list[str | int] | None = field(default_factory=lambda: list[str | int](BINARY))
     batch_size: int = 12
-    balance_domains: bool = True
+    balance_domains: bool | None = True
     augment: bool = True
 
     dataset: ClassVar[str | None] = "mammography"
@@ -59,11 +57,6 @@ class MammographyDataModule(ImageDataModule):
     def training_set(self, rows: list[int]) -> Dataset:
         samples = self.evaluation_set(rows)
         return Warped(samples, self.size[0] / self.size[1], self.seed) if self.augment else samples
-
-    def sampler(self, rows: list[int], ranks: int, rank: int) -> EpochSampler:
-        if self.balance_domains:
-            return DomainSampler(self.domains[rows], self.batch_size, ranks, rank, self.seed)
-        return super().sampler(rows, ranks, rank)
 
     def on_after_batch_transfer(self, batch: dict[str, Any], dataloader_idx: int) -> dict[str, Any]:
         batch = super().on_after_batch_transfer(batch, dataloader_idx)

@@ -13,6 +13,7 @@ from medshift.cohorts.labels import BINARY
 from medshift.cohorts.manifest import ID_COLUMNS
 from medshift.datamodules.images import ImageDataModule
 from medshift.errors import InputError, require
+from medshift.methods import Method
 from medshift.metrics.scores import log_odds, score_columns
 from medshift.metrics.torchmetric import ClassificationMetrics
 from medshift.models.task import Batch, Task
@@ -26,8 +27,10 @@ class Classifier(Task):
     metrics: ClassificationMetrics
     tie_breaker = "log_loss"
 
-    def __init__(self, monitor: Monitor, threshold: Literal["youden"] | float | None) -> None:
-        super().__init__()
+    def __init__(
+        self, monitor: Monitor, threshold: Literal["youden"] | float | None, method: Method | None = None
+    ) -> None:
+        super().__init__(method)
         rules = {
             "threshold must be youden, null, or between 0 and 1": threshold in ("youden", None)
             or 0 < float(threshold) < 1,
@@ -58,6 +61,7 @@ class Classifier(Task):
         self.chosen_cutoff = float(state["chosen_cutoff"])  # type: ignore[arg-type]
 
     def check_fold(self, data: ImageDataModule, roles: pd.Series) -> None:  # type: ignore[override]
+        super().check_fold(data, roles)
         if self.threshold is not None and data.num_classes != 2:
             raise InputError(
                 f"A threshold needs two classes, not {data.num_classes}. Set model.threshold to null."
@@ -127,6 +131,7 @@ class Classification(Classifier):
         weight_decay: Adam's weight decay.
         monitor: The validation measure that picks the checkpoint. By default, the mean of the centers' AUCs.
         threshold: `youden` takes it from the validation cases. With null, the likeliest class is predicted.
+        method: A generalisation method, or null for plain training.
     """
 
     def __init__(
@@ -136,8 +141,9 @@ class Classification(Classifier):
         weight_decay: float = 0.0,
         monitor: Monitor = "auc_center_mean",
         threshold: Literal["youden"] | float | None = "youden",
+        method: Method | None = None,
     ) -> None:
-        super().__init__(monitor, threshold)
+        super().__init__(monitor, threshold, method)
         if lr <= 0 or weight_decay < 0:
             raise InputError("model.lr must be positive, and model.weight_decay 0 or more.")
         self.network, self.lr, self.weight_decay = network, lr, weight_decay
@@ -152,9 +158,6 @@ class Classification(Classifier):
         if callable(own := getattr(self.network, "losses", None)):
             return own(batch["inputs"], batch["target"])
         return functional.cross_entropy(self.logits(batch).float(), batch["target"], reduction="none")
-
-    def training_loss(self, batch: Batch) -> torch.Tensor:
-        return self.sample_losses(batch).mean()
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         trained = [weight for weight in self.parameters() if weight.requires_grad]

@@ -5,7 +5,8 @@ from typing import Literal
 import torch
 
 from medshift.datamodules import CohortDataModule, HistologyDataModule
-from medshift.errors import InputError
+from medshift.errors import InputError, some
+from medshift.methods import Method
 from medshift.models.classification import Classification, Monitor
 from medshift.models.task import Batch
 
@@ -20,6 +21,7 @@ class Fusion(Classification):
         weight_decay: Adam's weight decay.
         monitor: The validation measure that picks the checkpoint.
         threshold: With null, the likeliest class is predicted. `youden` takes one from the validation cases.
+        method: A generalisation method, or null for plain training.
     """
 
     vector_mean: torch.Tensor
@@ -32,8 +34,9 @@ class Fusion(Classification):
         weight_decay: float = 0.0,
         monitor: Monitor = "balanced_accuracy",
         threshold: Literal["youden"] | float | None = None,
+        method: Method | None = None,
     ) -> None:
-        super().__init__(network, lr, weight_decay, monitor, threshold)
+        super().__init__(network, lr, weight_decay, monitor, threshold, method)
         if not isinstance(length := getattr(network, "vector_length", None), int):
             raise InputError(
                 f"Fusion needs a network with a vector_length, and {type(network).__name__} has none. "
@@ -46,6 +49,13 @@ class Fusion(Classification):
         if not (isinstance(data, HistologyDataModule) and data.images):
             raise InputError("Fusion needs a HistologyDataModule with images: true.")
         data.frozen_stage = getattr(self.network, "frozen_stage", None)
+        cached = set(data.frozen_stage.modules()) if data.frozen_stage else set()
+        if frozen := [name for name, layer in self.method_layers.items() if layer in cached]:
+            raise InputError(
+                f"The layer {some(frozen)} is frozen, so no method can act on it. Name a later one in "
+                "model.method.layers, or set model.network.frozen to false."
+            )
+        super().attach(data)
 
     def on_fit_start(self) -> None:
         if len(self.vector_mean):

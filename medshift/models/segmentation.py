@@ -6,6 +6,7 @@ import torch
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 
 from medshift.errors import InputError, require
+from medshift.methods import Method
 from medshift.metrics.torchmetric import SegmentationMetrics
 from medshift.models.restoring import restored_mask
 from medshift.models.schedule import warmup_cosine
@@ -25,6 +26,7 @@ class Segmentation(Task):
         warmup_epochs: Epochs of linear warm-up, after which the rate falls as a cosine.
         min_lr: The rate in the last epoch.
         overlap: The share by which inference windows overlap.
+        method: A generalisation method, or null for plain training.
     """
 
     monitor = "dice"
@@ -40,8 +42,9 @@ class Segmentation(Task):
         warmup_epochs: int = 10,
         min_lr: float = 1e-6,
         overlap: float = 0.5,
+        method: Method | None = None,
     ) -> None:
-        super().__init__()
+        super().__init__(method)
         rules = {
             "lr must be positive, and no less than model.min_lr": lr > 0 and 0 <= min_lr <= lr,
             "weight_decay and model.warmup_epochs must be 0 or more": min(weight_decay, warmup_epochs) >= 0,
@@ -57,10 +60,14 @@ class Segmentation(Task):
 
         return fast_unet.forward(self.network, inputs).float()
 
+    def sample_losses(self, batch: Batch) -> torch.Tensor:
+        patches = zip(self(batch["inputs"].float()).split(1), batch["target"].split(1), strict=True)
+        return torch.stack([self._loss(logits, target) for logits, target in patches])
+
     def training_loss(self, batch: Batch) -> torch.Tensor:
-        logits = self(batch["inputs"].float())
-        with torch.autocast(self.device.type, enabled=False):  # Dice's sums overflow in float16
-            return self.loss(logits, batch["target"])
+        if self.method is None:  # whole, since a loss such as batch Dice is no mean of the patches'
+            return self._loss(self(batch["inputs"].float()), batch["target"])
+        return super().training_loss(batch)
 
     def new_metrics(self, cases: pd.DataFrame | None, in_training: bool) -> SegmentationMetrics:
         return SegmentationMetrics(cases, distances=not in_training)
@@ -102,6 +109,10 @@ class Segmentation(Task):
             optimizer, lambda epoch: warmup_cosine(epoch, self.warmup_epochs, epochs, self.min_lr / self.lr)
         )
         return [optimizer], [schedule]
+
+    def _loss(self, logits: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+        with torch.autocast(self.device.type, enabled=False):  # Dice's sums overflow in float16
+            return self.loss(logits, target)
 
     def _margin(self, window: torch.Tensor) -> torch.Tensor:
         """Tumour's logit minus background's: its sign is the argmax, after blending and resampling too."""

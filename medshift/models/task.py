@@ -1,4 +1,4 @@
-"""What every task shares: the loss check, and scoring case by case."""
+"""What every task shares: its generalisation method, the loss check, and scoring case by case."""
 
 from typing import Any
 
@@ -7,6 +7,9 @@ import torch
 from lightning.pytorch import LightningModule
 
 from medshift.datamodules import CohortDataModule
+from medshift.errors import InputError, counted, some
+from medshift.methods import Method
+from medshift.methods.layers import method_loss, named_layers
 from medshift.metrics.torchmetric import CaseMetrics
 
 Batch = dict[str, Any]
@@ -24,17 +27,51 @@ class Task(LightningModule):
     metrics: CaseMetrics
     scored_cases: pd.DataFrame
 
-    def training_loss(self, batch: Batch) -> torch.Tensor:
+    def __init__(self, method: Method | None = None) -> None:
+        super().__init__()
+        self.method = method
+
+    def sample_losses(self, batch: Batch) -> torch.Tensor:
+        """One float32 loss a case."""
         raise NotImplementedError
+
+    def training_loss(self, batch: Batch) -> torch.Tensor:
+        if self.method is None:
+            return self.sample_losses(batch).mean()
+        return method_loss(
+            self.method, self.method_layers, lambda: self.sample_losses(batch), batch["domain"]
+        )
+
+    @property
+    def method_layers(self) -> dict[str, torch.nn.Module]:
+        patterns = self.method.layers if self.method else []
+        return named_layers(self.get_submodule("network"), patterns) if patterns else {}
 
     def new_metrics(self, cases: pd.DataFrame | None, in_training: bool) -> CaseMetrics:
         raise NotImplementedError
 
     def attach(self, data: CohortDataModule) -> None:
         """Refuse data that this task cannot take, and tell it what the task needs."""
+        if self.method is None:
+            return
+        if data.balance_domains is None:
+            data.balance_domains = True
+        needed = self.method.centers_in_batch
+        if needed > 1 and not (data.batch_size >= needed and data.balance_domains):
+            raise InputError(
+                f"{type(self.method).__name__} needs {needed} centers in each batch. Set data.batch_size to "
+                f"{needed} or more (it is {data.batch_size}), and do not switch data.balance_domains off."
+            )
 
     def check_fold(self, data: CohortDataModule, roles: pd.Series) -> None:
-        """Refuse roles, by row of `data.cases`, under which no checkpoint could be chosen."""
+        """Refuse roles, by row of `data.cases`, under which the task could not train or pick a checkpoint."""
+        centers = data.cases["center_id"][roles == "train"].unique()
+        if self.method and len(centers) < self.method.centers_in_training:
+            raise InputError(
+                f"{type(self.method).__name__} needs {self.method.centers_in_training} training centers, and "
+                f"there is {counted(len(centers), 'center')} ({some(centers)}). Add centers, or remove "
+                "model.method."
+            )
 
     def try_batch(self, batch: Batch) -> None:
         self.eval().training_loss(batch)
@@ -52,6 +89,8 @@ class Task(LightningModule):
     def setup(self, stage: str) -> None:
         if isinstance(self.data, CohortDataModule):
             self.attach(self.data)
+            if stage == "fit":  # a user's own Trainer has had no other check
+                Task.check_fold(self, self.data, self.data.roles)
 
     def configure_gradient_clipping(
         self,

@@ -6,6 +6,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from medshift.networks.styles import mixed_styles
+
 MALIGNANT = 1
 
 
@@ -52,11 +54,7 @@ def mix_styles(bags: torch.Tensor, alpha: float) -> torch.Tensor:
 
     The other bag is drawn from the batch, and its share from Beta(`alpha`, `alpha`).
     """
-    variance, mean = torch.var_mean(bags.detach(), dim=1, correction=0, keepdim=True)
-    spread = (variance + 1e-6).sqrt()
-    other = torch.randperm(len(bags), device=bags.device)
-    share = torch.distributions.Beta(alpha, alpha).sample((len(bags), 1, 1)).to(bags)
-    return (bags - mean) / spread * spread.lerp(spread[other], share) + mean.lerp(mean[other], share)
+    return mixed_styles(bags.mT, torch.randperm(len(bags), device=bags.device), alpha).mT
 
 
 def contrastive_losses(

@@ -4,8 +4,10 @@ import argparse
 import inspect
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import torch
@@ -121,6 +123,10 @@ class RunParser(LightningCLI):
     def try_step(self) -> None:
         """Refuse a network or loss that cannot take the data's batches, before any time is spent."""
         batch = self.datamodule.blank_batch()
+        if method := self.model.method:  # it may need the real batch's centers, and several cases of each
+            turns = torch.arange(self.datamodule.batch_size)
+            batch = {name: values[turns % len(values)] for name, values in batch.items()}
+            batch["domain"] = turns % method.centers_in_batch
         try:
             with torch.inference_mode():
                 self.model.try_batch(batch)
@@ -135,6 +141,7 @@ class RunParser(LightningCLI):
 
 def changed_settings(recorded: dict[str, Any], current: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
     """Old and new values by key. An option that only one version of a library has is no change."""
+    recorded = _own_defaults(recorded) | recorded
     # A class stands under its setting's own key, where the other side may have null or a name.
     recorded, current = (
         {key.removesuffix(".class_path"): value for key, value in side.items()}
@@ -143,6 +150,17 @@ def changed_settings(recorded: dict[str, Any], current: dict[str, Any]) -> dict[
     return {
         key: (old, current[key]) for key, old in recorded.items() if key in current and current[key] != old
     }
+
+
+def _own_defaults(settings: dict[str, Any]) -> dict[str, Any]:
+    """The defaults of the data and model classes: a run from before one of their options had its default."""
+    defaults: dict[str, Any] = {}
+    for section in ("data", "model"):
+        with suppress(KeyError, ImportError, AttributeError):  # a class that is gone shows as a change itself
+            options = inspect.signature(resolve_name(settings[f"{section}.class_path"])).parameters.values()
+            plain = [option for option in options if isinstance(option.default, str | int | float | None)]
+            defaults |= {f"{section}.{option.name}": option.default for option in plain}
+    return defaults
 
 
 def _flatten(section: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
