@@ -11,6 +11,7 @@ from medshift.yamlfiles import read_yaml
 FORMAT_VERSION = 1
 SUMMARY = "summary.csv"
 DIFFERENCES = "differences.csv"
+PENALTY = "shift_penalty.csv"
 
 
 class RunId(NamedTuple):
@@ -84,7 +85,8 @@ class StudyFolder:
 
     @property
     def results(self) -> list[Path]:
-        return [self.path / name for name in (cases_name("test"), cases_name("val"), SUMMARY, DIFFERENCES)]
+        names = (cases_name("test"), cases_name("val"), SUMMARY, DIFFERENCES, PENALTY)
+        return [self.path / name for name in names]
 
     def run(self, run: RunId) -> RunFolder:
         return RunFolder(self.path.joinpath(*map(safe_name, run.parts)))

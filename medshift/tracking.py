@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 # Keys that the dashboard's panels name.
 EPOCH, CURVE, SUMMARY_TABLE, DIFFERENCES_TABLE = "epoch", "curve", "summary", "differences"
+PENALTY_TABLE = "penalty"
 BAR_FIELDS = {"label": "label", "value": "value"}
 # The measures that are charted, by the measure that picks the checkpoint.
 HEADLINES = {

@@ -26,7 +26,7 @@ def save_study(folder, sizes, experiment="lococv", assignments=(), **columns):
     plan.write_tables(StudyFolder(folder))
     plan.write_description(StudyFolder(folder), cohort=str(sizes), demo=False)
     tested = plan.splits[plan.splits["role"] == "test"].merge(plan.manifest.iloc[:, :3]).drop(columns="role")
-    cases = pd.DataFrame(plan.runs).merge(tested)
+    cases = pd.DataFrame(plan.runs).merge(tested.astype(dict.fromkeys(tested.filter(["seed"]), int)))
     values = np.random.default_rng(0).uniform(0.3, 0.7, (len(cases), len(MEASURES)))
     cases[list(MEASURES)] = values + 0.1 * (cases[["arm"]] == "3ch").to_numpy()
     cases.loc[0, "hd95_detected_mm"] = np.nan

@@ -44,7 +44,7 @@ class Pairs:
         if by:
             domains = dict(zip(self._manifest["case_id"], held_out_domains(self._manifest, by), strict=True))
         found = []
-        tests = defaultdict(set)
+        tests: dict[str, set[frozenset[str]]] = defaultdict(set)
         for (fold, seed), runs in self._runs.items():
             found += [f"{_name(fold, seed)}: {problem}" for problem in self._mismatches(runs, domains)]
             tests[fold] |= {frozenset(runs[SHIFT]["test"])} if SHIFT in runs else set()

@@ -31,6 +31,10 @@ MEASURES = {
 }
 
 
+def higher_is_better(measure: str) -> bool:
+    return measure not in MEASURES or MEASURES[measure].higher_is_better
+
+
 def measures_in(columns: Iterable[str]) -> list[str]:
     present = set(columns)
     return [name for name in MEASURES if name in present]

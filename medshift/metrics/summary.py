@@ -10,7 +10,7 @@ import pandas as pd
 
 from medshift.cohorts.manifest import POOLED
 from medshift.metrics.grouping import FIGURE_COLUMNS, by_fold_and_center, in_common_runs
-from medshift.metrics.measures import MEASURES, measures_in
+from medshift.metrics.measures import higher_is_better, measures_in
 from medshift.metrics.scores import is_classification
 from medshift.metrics.set_summary import set_differences, summarise_sets
 from medshift.metrics.statistics import Mean, Stratum, holm
@@ -35,7 +35,7 @@ def summarise(
         for fold, center, group in by_fold_and_center(results):
             for measure in measures:
                 if (key := (measure, group.index.to_numpy().tobytes())) not in known:
-                    known[key] = _figures(Mean(_strata(group, measure)), intervals)
+                    known[key] = figures_of(Mean(strata_of(group, measure)), intervals)
                 arm_rows.append({"fold": fold, "center_id": center, "metric": measure, **known[key]})
         for measure in measures:
             arm_rows += _across_centers(results, measure, arm_rows, intervals)
@@ -58,10 +58,10 @@ def paired_differences(cases: pd.DataFrame) -> pd.DataFrame:
         for (baseline, first), (arm, second) in itertools.combinations(results.groupby("arm", sort=False), 2):
             for fold, center, group in by_fold_and_center(case_differences(first, second)):
                 for measure in measures if fold == POOLED else ():
-                    mean = Mean(_strata(group, measure))
+                    mean = Mean(strata_of(group, measure))
                     names = {"protocol": protocol, "arm": arm, "baseline": baseline, "center_id": center}
                     p_value = mean.p_value() if mean.strata else math.nan
-                    rows.append({**names, "metric": measure, **_figures(mean, True), "p": p_value})
+                    rows.append({**names, "metric": measure, **figures_of(mean, True), "p": p_value})
     keys = ["protocol", "arm", "baseline", "center_id", "metric"]
     table = pd.DataFrame(rows, columns=[*keys, *FIGURE_COLUMNS, "p"])
     families = table.groupby(["protocol", "metric"])["p"]
@@ -77,7 +77,7 @@ def case_differences(baseline: pd.DataFrame, arm: pd.DataFrame) -> pd.DataFrame:
     return (second - first).reset_index()
 
 
-def _strata(group: pd.DataFrame, measure: str) -> list[Stratum]:
+def strata_of(group: pd.DataFrame, measure: str) -> list[Stratum]:
     columns = {
         name: group[name].to_numpy() for name in ("center_id", "case_id", "patient_id", "seed", "fold")
     }
@@ -99,7 +99,7 @@ def _strata(group: pd.DataFrame, measure: str) -> list[Stratum]:
     return strata
 
 
-def _figures(mean: Mean, intervals: bool) -> dict[str, Any]:
+def figures_of(mean: Mean, intervals: bool) -> dict[str, Any]:
     if not mean.strata:
         return {"n": 0, "n_seeds": 0}
     cases = np.concatenate([stratum.case_means for stratum in mean.strata])
@@ -120,10 +120,9 @@ def _across_centers(
     ]
     if not centers:
         return []
-    lowest_is_worst = measure not in MEASURES or MEASURES[measure].higher_is_better
-    worst = (min if lowest_is_worst else max)(centers, key=lambda row: row["value"])
+    worst = (min if higher_is_better(measure) else max)(centers, key=lambda row: row["value"])
     pooled = {"fold": POOLED, "center_id": POOLED}
-    mean = _figures(Mean(_strata(results, measure), over_centers=True), intervals)
+    mean = figures_of(Mean(strata_of(results, measure), over_centers=True), intervals)
     return [
         {**mean, **pooled, "metric": f"{measure}_center_mean"},
         {**worst, **pooled, "metric": f"{measure}_worst_center", "worst_center_id": worst["center_id"]},

@@ -37,14 +37,17 @@ def headline(section: Section) -> Iterator[Table]:
     if has_threshold(section.cases):
         caption = f"Measure [95% interval], at each run's validation threshold.{pooling} {method}"
         yield Table("results", "Results", caption, set_tables.results(section, ["auc", *_RATES]))
-        yield from set_tables.differences(section, ["auc"], method)
     else:
         macro = " The last three are means over each class against the rest." * (
             len(classes_of(section.cases)) > 2
         )
         caption = f"Measure [95% interval], over images.{macro}{pooling} {method}"
         yield Table("results", "Results", caption, set_tables.results(section, _CLASS_MEASURES))
-        yield from set_tables.differences(section, ["balanced_accuracy", "auc"], method)
+    yield from set_tables.differences(section, lead_measures(section), method)
+
+
+def lead_measures(section: Section) -> list[str]:
+    return ["auc"] if has_threshold(section.cases) else ["balanced_accuracy", "auc"]
 
 
 def comparisons(section: Section, others: Sequence[Section]) -> Iterator[Table]:
@@ -112,4 +115,4 @@ def notes(section: Section) -> Iterator[str]:
 
 
 def _primary(section: Section) -> str:
-    return "auc" if has_threshold(section.cases) else "balanced_accuracy"
+    return lead_measures(section)[0]

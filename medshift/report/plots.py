@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -162,17 +162,21 @@ def colour_of(section: Section, arm: str) -> str:
 
 
 def _center_axes(section: Section, label: str) -> tuple[Figure, Axes, list[str]]:
-    centers = [*section.centers, POOLED]
-    figure = Figure(figsize=(max(WIDTH, 0.6 * len(centers)), 3.0))
-    axes = figure.subplots()
     counts = section.cases.groupby("center_id")["case_id"].nunique()
-    names = [f"{center}\nn = {counts.get(center, counts.sum())}" for center in centers]
-    axes.set_xticks(range(len(centers)), names)
-    axes.set(xlabel=section.center_label, ylabel=label, xlim=(-0.5, len(centers) - 0.5))
-    axes.axvline(len(centers) - 1.5, color="0.8", linewidth=0.8)
+    sizes = {center: counts.get(center, counts.sum()) for center in [*section.centers, POOLED]}
+    return *center_axes(sizes, section.center_label, label), list(sizes)
+
+
+def center_axes(sizes: Mapping[str, int], xlabel: str, ylabel: str) -> tuple[Figure, Axes]:
+    """A place for each center with its number of cases. The last is for all of them."""
+    figure = Figure(figsize=(max(WIDTH, 0.6 * len(sizes)), 3.0))
+    axes = figure.subplots()
+    axes.set_xticks(range(len(sizes)), [f"{center}\nn = {size}" for center, size in sizes.items()])
+    axes.set(xlabel=xlabel, ylabel=ylabel, xlim=(-0.5, len(sizes) - 0.5))
+    axes.axvline(len(sizes) - 1.5, color="0.8", linewidth=0.8)
     axes.grid(axis="y", color="0.92")
     axes.set_axisbelow(True)
-    return figure, axes, centers
+    return figure, axes
 
 
 def arm_slots(arms: list[str], groups: int, section: Section) -> Iterator[tuple[str, str, np.ndarray]]:
@@ -197,6 +201,6 @@ def draw_mean(axes: Axes, position: float, figures: dict[str, Any], colour: str)
         axes.plot(position, figures["value"], "D", color=colour, markeredgecolor="black", markersize=6)
 
 
-def legend(figure: Figure, section: Section, arms: list[str]) -> None:
+def legend(figure: Figure, section: Section, arms: list[str], labels: list[str] | None = None) -> None:
     handles = [figure.axes[0].plot([], [], "s", color=colour_of(section, arm))[0] for arm in arms]
-    figure.legend(handles, arms, loc="outside lower center", ncols=min(len(arms), 4))
+    figure.legend(handles, labels or arms, loc="outside lower center", ncols=min(len(arms), 4))

@@ -25,7 +25,11 @@ def headline(section: Section) -> Iterator[Table]:
         f"{tables.interval_method(section)} {_MISS_RULE}"
     )
     yield Table("results", "Results", caption, tables.by_center_and_arm(section, columns))
-    yield from tables.differences(section, ["dice", "hd95_mm"])
+    yield from tables.differences(section, lead_measures(section))
+
+
+def lead_measures(section: Section) -> list[str]:
+    return ["dice", "hd95_mm"]
 
 
 def comparisons(section: Section, others: Sequence[Section]) -> Iterator[Table]:

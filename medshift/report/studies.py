@@ -9,10 +9,14 @@ from typing import Any
 
 import pandas as pd
 
-from medshift.cohorts.manifest import POOLED, read_cohort
+from medshift.cohorts.controls import Pairs
+from medshift.cohorts.manifest import POOLED, held_out_domains, read_cohort
+from medshift.cohorts.shift import CONTROLS, SHIFT
 from medshift.cohorts.splits import held_out_column, read_splits, result_marks
+from medshift.errors import refuse
 from medshift.layout import RunFolder, RunId, StudyFolder, cases_name
 from medshift.metrics.grouping import RUN_COLUMNS
+from medshift.metrics.penalty import shift_penalty
 from medshift.metrics.results import read_cases
 from medshift.metrics.set_summary import GROUPINGS
 from medshift.metrics.summary import paired_differences, summarise
@@ -30,6 +34,17 @@ class Study:
         self.manifest = self.cohort.manifest
         self.splits = read_splits(self.folder.splits, self.manifest)
         self.cases = {role: self._cases(role) for role in ("test", "val")}
+
+    @cached_property
+    def shift_column(self) -> str:
+        return str(held_out_column(SHIFT, self.experiment["protocols"][SHIFT]))
+
+    @cached_property
+    def pairs(self) -> Pairs:
+        """The shift protocol's folds and controls, which must match."""
+        pairs = Pairs(self.splits, self.manifest, {run.seed for run in self.runs})
+        refuse(self.folder.splits, pairs.problems(self.shift_column))
+        return pairs
 
     def _cases(self, role: str) -> pd.DataFrame:
         """Each run's own rows, or the study's table's where only that has been kept."""
@@ -89,7 +104,38 @@ class Section:
             for run in study.runs
             if (run.protocol, run.arm) == (self.protocol, arm)
         ]
-        return [run for run in planned if run not in done]
+        return [run for run in planned if run not in done] + [
+            run for control in self.controls for run in control.missing_runs
+        ]
+
+    @cached_property
+    def controls(self) -> list["Section"]:
+        """The shift protocol's controls. They enter `penalties`, and none of the other figures."""
+        planned = {run.protocol for study in self.studies for run in study.runs if self.protocol == SHIFT}
+        prefix = self.name.removesuffix(SHIFT)
+        return [Section(prefix + name, name, self.role, self.arms) for name in CONTROLS if name in planned]
+
+    @cached_property
+    def penalties(self) -> pd.DataFrame:
+        """Each arm's shift penalty, by the values of the column that its study holds out."""
+        tables = []
+        if self.controls and self.role == "test":
+            parts = [part.saved_cases(self.role) for part in [self, *self.controls]]
+            for label, rows in pd.concat([part for part in parts if len(part)]).groupby("arm", sort=False):
+                study = self.arms[label][0]
+                domains = held_out_domains(
+                    study.manifest.set_index("case_id", drop=False), study.shift_column
+                )
+                rows = rows.assign(center_id=rows["case_id"].map(domains))
+                found = shift_penalty(
+                    rows[rows["protocol"] == self.name], rows[rows["protocol"] != self.name]
+                )
+                names = {"protocol": self.name, "arm": label, "k": study.pairs.k, "by": study.shift_column}
+                tables += [found.assign(**names)[[*names, *found]]] * bool(len(found))
+        return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
+
+    def fold_label(self, fold: str) -> str:
+        return f"{fold} ({self.protocol})" if self.protocol in CONTROLS else fold
 
     @cached_property
     def domain(self) -> str:
@@ -176,7 +222,8 @@ def sections_of(studies: Sequence[Study], role: str) -> list[Section]:
     groups: dict[tuple[str, str], list[tuple[Study, str]]] = {}
     for study in studies:
         for protocol, arm in dict.fromkeys((run.protocol, run.arm) for run in study.runs):
-            groups.setdefault((protocol, study.description["cohort"]), []).append((study, arm))
+            if protocol not in CONTROLS:
+                groups.setdefault((protocol, study.description["cohort"]), []).append((study, arm))
     protocols = Counter(protocol for protocol, _ in groups)
     sections = []
     for (protocol, _), members in groups.items():

@@ -1,11 +1,13 @@
 """Tables that suit any task. Each takes the measures to show."""
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import pandas as pd
 
 from medshift.cohorts.manifest import POOLED
+from medshift.cohorts.shift import first_draw
 from medshift.cohorts.splits import ROLES, split_sizes
 from medshift.metrics.measures import MEASURES
 from medshift.report import cells
@@ -109,18 +111,21 @@ def differences(section: Section, measures: Sequence[str]) -> Iterator[Table]:
 
 def sizes(section: Section) -> Table:
     rows = []
-    for study in section.studies:
-        splits = study.splits[study.splits["protocol"] == section.protocol]
+    for study, part in itertools.product(section.studies, [section, *section.controls]):
+        splits = first_draw(study.splits)
+        if (splits := splits[splits["protocol"] == part.protocol]).empty:
+            continue
         centers = splits["case_id"].map(study.manifest.set_index("case_id")[section.domain])
         counts = splits.groupby(["fold", "role", centers.rename("center")])["case_id"].nunique()
         for fold in split_sizes(splits, study.manifest, study.experiment["protocols"]).to_dict("records"):
             row = {"Study": study.name} if len(section.studies) > 1 else {}
-            row["Fold"] = fold["fold"]
+            row["Fold"] = part.fold_label(fold["fold"])
             for role, heading in zip(ROLES, ["Training", "Validation", "Test"], strict=True):
                 parts = ", ".join(f"{name} {size}" for name, size in counts[fold["fold"], role].items())
                 row[heading] = f"{fold[role]} ({parts})"
             rows.append({**row, "Unused": str(fold["unused"])})
     caption = "Cases in each role." + " No patient is on two sides." * ("leaky" not in section.marks)
+    caption += " These are the first seed's; each seed draws its own." * bool(section.controls)
     return Table("sizes", "Split sizes", caption, pd.DataFrame(rows))
 
 
@@ -128,14 +133,15 @@ def runs(section: Section) -> Iterator[Table]:
     rows = [
         {
             "Arm": label,
-            "Fold": run.fold,
+            "Fold": part.fold_label(run.fold),
             "Seed": str(run.seed),
             "Best epoch": str(record["best_epoch"]),
             "Device": record["device"],
             "Precision": record["precision"],
         }
         for label in section.arms
-        for run, folder in section.run_folders(label).items()
+        for part in [section, *section.controls]
+        for run, folder in part.run_folders(label).items()
         if folder.record.exists() and (record := read_yaml(folder.record))["trained"]
     ]
     if rows:

@@ -1,4 +1,4 @@
-"""A study's summary run in wandb: its two tables of aggregates, and their headline figures by center."""
+"""A study's summary run in wandb: its tables of aggregates, and their headline figures by center."""
 
 import logging
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ import pandas as pd
 
 from medshift.cohorts.manifest import POOLED
 from medshift.files import digest, write_text
-from medshift.layout import DIFFERENCES, SUMMARY, StudyFolder
+from medshift.layout import DIFFERENCES, PENALTY, SUMMARY, StudyFolder
 from medshift.metrics.grouping import FIGURE_COLUMNS
 from medshift.metrics.results import MARKS
 from medshift.metrics.set_summary import GROUPINGS
@@ -18,6 +18,7 @@ from medshift.tracking import (
     BAR_FIELDS,
     DIFFERENCES_TABLE,
     HEADLINES,
+    PENALTY_TABLE,
     SUMMARY_TABLE,
     RunLog,
     chart_key,
@@ -26,7 +27,7 @@ from medshift.tracking import (
 
 logger = logging.getLogger(__name__)
 
-_FILES = {SUMMARY_TABLE: SUMMARY, DIFFERENCES_TABLE: DIFFERENCES}
+_FILES = {SUMMARY_TABLE: SUMMARY, DIFFERENCES_TABLE: DIFFERENCES, PENALTY_TABLE: PENALTY}
 _WHOLE = {"level": "case", **dict.fromkeys(["fold", *GROUPINGS], POOLED)}
 _CAVEATS = {**{mark: (mark, "True") for mark in MARKS}, "validation only": ("role", "val")}
 
@@ -71,6 +72,7 @@ def _charts(key: str, table: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]
         rows = rows[rows[column] == _WHOLE[column]]
     for (protocol, measure), bars in rows.groupby(["protocol", "metric"]):
         arms = bars["arm"] + " minus " + bars["baseline"] if "baseline" in bars else bars["arm"]
+        arms = arms + ", k = " + bars["k"] if "k" in bars else arms
         labels = [_noting(label, _caveats(bars)) for label in bars["center_id"] + ": " + arms]
         chart = bars.assign(label=labels)[[*BAR_FIELDS.values(), "ci_low", "ci_high", "n"]]
         yield chart_key(key, protocol, measure), chart
@@ -80,7 +82,7 @@ def _add_table(log: RunLog, key: str, table: pd.DataFrame) -> None:
     run = log.run
     import wandb
 
-    figures = table.filter([*FIGURE_COLUMNS, "p", "p_holm"])
+    figures = table.filter([*FIGURE_COLUMNS, "p", "p_holm", "k", "held_out", "control"])
     cells = table.assign(
         **{name: [float(cell) if cell else None for cell in figures[name]] for name in figures}
     )

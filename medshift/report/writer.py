@@ -14,12 +14,13 @@ from medshift.cohorts.notes import cohort_notes
 from medshift.console import print_table
 from medshift.errors import InputError, some
 from medshift.files import safe_name, write_text
-from medshift.layout import DIFFERENCES, SUMMARY, StudyFolder, cases_name
+from medshift.layout import DIFFERENCES, PENALTY, SUMMARY, StudyFolder, cases_name
 from medshift.metrics.results import MARKS
 from medshift.metrics.scores import is_classification
 from medshift.metrics.summary import paired_differences, summarise
 from medshift.report import classification, plots, segmentation, tables
 from medshift.report.items import Plot, Table
+from medshift.report.penalty import Penalty, why_absent
 from medshift.report.studies import Section, Study, load_studies, sections_of
 from medshift.tables import write_table
 
@@ -27,6 +28,7 @@ logger = logging.getLogger(__name__)
 
 _TITLES = {
     "lococv": "Each center held out in turn",
+    "shift": "Each center held out in turn, beside a control",
     "random": "Random split by patient",
     "seen_unseen": "Seen and unseen domains",
     "kfold": "Cross-validation by patient",
@@ -48,27 +50,39 @@ def write_report(folders: Sequence[Path], output: Path | None = None, test: bool
     if not sections:
         raise InputError(f"No run has finished in {some(folders)}. Run the study first.")
     _write_result_tables(planned, sections, output)
+    penalties = [penalty for section in sections for penalty in _penalty(section)]
     with matplotlib.rc_context(plots.STYLE):
-        blocks = [(section, list(_saved_items(section, sections, output))) for section in sections]
+        leads = [(p.section, p.sentence(), _saved(p.plot(), p.section, output)) for p in penalties]
+        blocks = [(s, [_saved(item, s, output) for item in _items(s, sections)]) for s in sections]
     missing = [run for section in planned for run in section.missing_runs]
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("medshift.report", "."), autoescape=True, undefined=jinja2.StrictUndefined
     )
     page = pages.get_template("report.html.j2").render(
-        studies=studies, blocks=blocks, missing=missing, titles=_TITLES, version=metadata.version("medshift")
+        studies=studies,
+        leads=leads,
+        blocks=blocks,
+        missing=missing,
+        titles=_TITLES,
+        version=metadata.version("medshift"),
     )
     write_text(output / "report.html", page)
     for section in sections:
         task = _task(section)
         for table in [*task.headline(section), *task.comparisons(section, _beside(section, sections))]:
-            print_table(
-                table.cells, " | ".join([section.name, table.title, *map(str.upper, section.caveats)])
-            )
-        logger.info("\n".join([task.interval_method(section), *task.notes(section)]))
+            _print(table, section)
+        logger.info("\n".join([task.interval_method(section), *task.notes(section), *why_absent(section)]))
+    for penalty in penalties:
+        _print(penalty.table(), penalty.section)
+        logger.info("\n".join([penalty.sentence(), *penalty.notes()]))
     if missing:
         logger.warning(f"Not finished, so not in the report: {some(missing)}.")
     logger.info(f"Report: {output / 'report.html'}")
     return output / "report.html"
+
+
+def _print(table: Table, section: Section) -> None:
+    print_table(table.cells, " | ".join([section.name, table.title, *map(str.upper, section.caveats)]))
 
 
 def _output_folder(studies: Sequence[Study], output: Path | None) -> Path:
@@ -88,8 +102,13 @@ def _output_folder(studies: Sequence[Study], output: Path | None) -> Path:
 
 
 def _task(section: Section) -> ModuleType:
-    """It has `headline`, `comparisons`, `notes`, `details`, `pictures` and `interval_method`."""
+    """It has `headline`, `lead_measures`, `comparisons`, `notes`, `details`, `pictures` and
+    `interval_method`."""
     return classification if is_classification(section.cases) else segmentation
+
+
+def _penalty(section: Section) -> list[Penalty]:
+    return [] if section.penalties.empty else [Penalty(section, _task(section).lead_measures(section))]
 
 
 def _beside(section: Section, sections: Sequence[Section]) -> list[Section]:
@@ -101,8 +120,10 @@ def _beside(section: Section, sections: Sequence[Section]) -> list[Section]:
 
 
 def _write_result_tables(planned: Sequence[Section], sections: Sequence[Section], output: Path) -> None:
-    results = {cases_name(role): [(s, s.saved_cases(role)) for s in planned] for role in ("test", "val")}
-    results |= {SUMMARY: [], DIFFERENCES: []}
+    scored = [part for section in planned for part in [section, *section.controls]]
+    results = {cases_name(role): [(s, s.saved_cases(role)) for s in scored] for role in ("test", "val")}
+    results |= {SUMMARY: [], DIFFERENCES: [], PENALTY: [(s, s.penalties) for s in sections]}
+    (output / PENALTY).unlink(missing_ok=True)  # it would outlast a report that has none
     for section in sections:
         summary, differences = section.summary, section.differences
         if section.domain != "center_id":  # the files go by center even where the page does not
@@ -118,16 +139,19 @@ def _write_result_tables(planned: Sequence[Section], sections: Sequence[Section]
             write_table(pd.concat(filled), output / name)
 
 
-def _saved_items(section: Section, sections: Sequence[Section], output: Path) -> Iterator[Table | Plot | str]:
-    for item in _items(section, sections):
-        if not isinstance(item, str):
-            folder = output / ("tables" if isinstance(item, Table) else "figures")
-            item.save(folder / safe_name(f"{section.name}_{item.name}"), section.caveats)
-        yield item
+def _saved(item: Table | Plot | str, section: Section, output: Path) -> Table | Plot | str:
+    if not isinstance(item, str):
+        folder = output / ("tables" if isinstance(item, Table) else "figures")
+        item.save(folder / safe_name(f"{section.name}_{item.name}"), section.caveats)
+    return item
 
 
 def _items(section: Section, sections: Sequence[Section]) -> Iterator[Table | Plot | str]:
     task = _task(section)
+    yield from why_absent(section)
+    for penalty in _penalty(section):
+        yield penalty.table()
+        yield from penalty.notes()
     yield from task.headline(section)
     yield from task.comparisons(section, _beside(section, sections))
     yield from task.notes(section)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from medshift.cohorts.shift import SHIFT
 from medshift.cohorts.splits import held_out_column
 from medshift.console import print_table
 from medshift.errors import InputError
@@ -20,6 +21,7 @@ from medshift.tracking import (
     DIFFERENCES_TABLE,
     EPOCH,
     HEADLINES,
+    PENALTY_TABLE,
     SUMMARY_TABLE,
     chart_key,
     log_in,
@@ -82,6 +84,11 @@ def _panels(experiment: Experiment) -> list[Panel]:
                 title = f"{MEASURES[measure].label} by {center}, {protocol}"
                 panels.append(Panel(section, "bars", title, chart_key(table, protocol, measure)))
         panels.append(Panel(section, "table", "All figures, with intervals", table))
+    if SHIFT in experiment.protocols:
+        for measure in measures:
+            title = f"Shift penalty in {MEASURES[measure].label}"
+            panels.append(Panel("Shift penalty", "bars", title, chart_key(PENALTY_TABLE, SHIFT, measure)))
+        panels.append(Panel("Shift penalty", "table", "All figures, with intervals", PENALTY_TABLE))
     return panels
 
 
