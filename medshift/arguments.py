@@ -90,7 +90,7 @@ def command_parser() -> argparse.ArgumentParser:
         type=int,
         nargs="+",
         metavar="N",
-        help="training seeds for shift (default: the experiment's)",
+        help="for shift (default: --experiment's, or 0 1 2)",
     )
     add("--experiment", metavar="NAME", help="take merge_centers and the protocol's options from this one")
     add("--cache", type=_path, metavar="DIR", help="a study's cache, which saves decoding the images again")

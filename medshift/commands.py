@@ -91,7 +91,7 @@ def write_splits(
         manifest = manifests.merge_centers(manifest, loaded.merge_centers)
         options |= choose(loaded.protocols, protocol, f"protocol of {experiment} named")
         seeds = seeds or loaded.seeds
-    seeds = seeds or load_experiment(SHIFT).seeds
+    seeds = seeds or [0, 1, 2]
     options |= {key: value for key, value in {"by": by, "seed": seed}.items() if value is not None}
     options |= _options(assignments)
     splits = make_splits(manifest, {protocol: options}, seeds)  # any mistake shows before the slow decoding

@@ -110,8 +110,8 @@ def _fewest_for_control(protocol: str, options: Mapping[str, Any]) -> int:
     """The patients that a domain needs for a shift penalty of its own, or 0 if the protocol gives none."""
     if protocol != SHIFT:
         return 0
-    shift = Shift.model_construct(**options)
-    return max(int(shift.min_test), 2 * int(shift.k or 1))
+    shift = Shift.of(options)
+    return max(shift.min_test, 2 * (shift.k or 1))
 
 
 def _held_out_notes(manifest: pd.DataFrame, roles: pd.DataFrame, by: str, fewest: int) -> Iterator[str]:

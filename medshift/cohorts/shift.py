@@ -3,9 +3,9 @@
 A control has its fold's name and a protocol of its own, so no center's name can be taken for one.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 from pydantic import BaseModel, ConfigDict, PositiveInt
@@ -15,6 +15,7 @@ from medshift.cohorts.manifest import held_out_domains
 from medshift.cohorts.pools import pools_of, proportional_counts, shuffled, strata_of, take
 from medshift.cohorts.protocols import Share, held_out_folds
 from medshift.errors import counted, refuse
+from medshift.options import explained
 
 SHIFT = "shift"
 CONTROLS = ("shift_control1", "shift_control2")  # only a fold whose test cases are halved has the second
@@ -62,6 +63,11 @@ class Shift(BaseModel):
     balance: bool = True
     min_test: PositiveInt = 10
     k: PositiveInt | None = None
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> "Shift":
+        with explained(f"protocols.{SHIFT}", list(cls.model_fields)):
+            return cls.model_validate({key: value for key, value in options.items() if key != "within"})
 
     def splits(self, cases: pd.DataFrame, seeds: Sequence[int], finish: Finish) -> pd.DataFrame:
         cases = cases.assign(**{self.by: held_out_domains(cases, self.by)})

@@ -21,7 +21,7 @@ from medshift.cohorts.manifest import (
 from medshift.cohorts.protocols import LEAKY, ONLY_FOLD, PROTOCOLS
 from medshift.cohorts.shift import CONTROLS, SHIFT, Shift, first_draw, with_controls
 from medshift.errors import InputError, refuse, some
-from medshift.options import call_with_options, choose, explained
+from medshift.options import call_with_options, choose
 from medshift.tables import read_table
 
 COLUMNS = ["protocol", "fold", "case_id", "role"]
@@ -124,9 +124,7 @@ def _split(
         cases = cases.assign(within=domain_column(cases, str(within)))
     finish = partial(_finished_folds, name=name, within=within)
     if name == SHIFT:
-        with explained(subject, list(Shift.model_fields)):
-            shift = Shift.model_validate(own_options)
-        return shift.splits(cases, seeds, finish)
+        return Shift.of(options).splits(cases, seeds, finish)
     draw = partial(call_with_options, PROTOCOLS[name], options=own_options, subject=subject)
     return finish(cases, draw).assign(protocol=name)
 
