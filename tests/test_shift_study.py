@@ -9,6 +9,10 @@ import pandas as pd
 import pytest
 
 from medshift.cohorts.manifest import read_manifest, write_manifest
+from medshift.metrics.scores import score_columns
+from medshift.report.penalty import Penalty
+from medshift.report.saved import load_studies
+from medshift.report.studies import sections_of
 from medshift.tables import write_table
 from tests.test_report import save_study
 
@@ -64,6 +68,20 @@ def test_two_studies_keep_their_own_k_and_a_missing_control_shows(cli, tmp_path)
         tmp_path / "a/splits.csv", index=False
     )
     assert "Make them equal" in cli("report", tmp_path / "a", status=2)
+
+
+def test_a_classifiers_penalty_goes_by_the_held_out_column_and_leaves_out_training_noise(tmp_path):
+    columns = {"maker": ["GE"] * 16 + ["Philips"] * 16, "label": ["benign", "malignant"] * 16}
+    cases = save_study(tmp_path, SIZES, "shift", ["protocols.shift.by=maker", "arms={x: {}}"], **columns)
+    cases = cases.loc[:, :"center_id"].merge(read_manifest(tmp_path / "in.csv")[["case_id", "label"]])
+    right = (cases["protocol"] != "shift") * np.where(cases["label"] == "malignant", 1.0, -1.0)
+    scores = score_columns(np.outer(right, [-1, 1]), ["benign", "malignant"], cutoff=0.0)
+    write_table(cases.join(scores), tmp_path / "cases.csv")
+    [section] = sections_of(load_studies([tmp_path]), "test")
+    half = "0.500 [0.500, 0.500]"  # from all ties to a perfect ranking
+    sentence = Penalty(section, ["auc"]).sentence()
+    assert f"{half} overall for x with k = 8 (GE {half}, Philips {half})" in sentence
+    assert sentence.endswith("resample patients and leave out training noise.")
 
 
 def tiny(download, output, *options):

@@ -36,11 +36,10 @@ class Penalty:
             overall = shown.pop(POOLED)
             local = ", ".join(f"{center} {value}" for center, value in shown.items())
             clauses.append(f"{overall} overall for {arm} with k = {k} ({local})")
-        caveats = "".join(
-            f"{caveat}: " for caveat in [", ".join(self.section.caveats).capitalize()] if caveat
-        )
+        caveats = ", ".join(self.section.caveats).capitalize()
+        opening = f"{caveats}: the" if caveats else "The"
         return (
-            f"{caveats}{'the' if caveats else 'The'} shift penalty, the {MEASURES[lead].label} that a model "
+            f"{opening} shift penalty in {MEASURES[lead].label}, what a model "
             "gains at an unseen center when k of its training patients are replaced by local ones, is "
             f"{', and '.join(clauses)}; the 95% intervals {self._noise}."
         )

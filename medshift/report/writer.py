@@ -21,7 +21,8 @@ from medshift.metrics.summary import paired_differences, summarise
 from medshift.report import classification, plots, segmentation, tables
 from medshift.report.items import Plot, Table
 from medshift.report.penalty import Penalty, why_absent
-from medshift.report.studies import Section, Study, load_studies, sections_of
+from medshift.report.saved import Study, load_studies
+from medshift.report.studies import Section, sections_of
 from medshift.tables import write_table
 
 logger = logging.getLogger(__name__)
