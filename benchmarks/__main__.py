@@ -11,7 +11,17 @@ import monai
 import pandas as pd
 import torch
 
-from benchmarks import data_path, mammograms, network, quick_commands, scoring, studies, topology, waiting
+from benchmarks import (
+    augmentation,
+    data_path,
+    mammograms,
+    network,
+    quick_commands,
+    scoring,
+    studies,
+    topology,
+    waiting,
+)
 from medshift.console import print_table
 from medshift.parallel import usable_cores
 from medshift.training.precision import device_name
@@ -19,6 +29,7 @@ from medshift.training.precision import device_name
 PARTS = {
     "lococv": lambda folder: studies.lococv(folder, options.repeats),
     "network": lambda _: network.measure(),
+    "augmentation": lambda _: augmentation.measure(),
     "volumes": data_path.measure,
     "hd95": lambda _: scoring.measure(options.masks),
     "betti": lambda _: topology.measure(options.tiles),

@@ -1,7 +1,8 @@
 """A training step and sliding-window inference, on the device and in the precision that a study would use."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 import torch
@@ -49,22 +50,24 @@ def _step(model: Segmentation, network: torch.nn.Module) -> Row:
     inputs = torch.rand(1, 3, *PATCH, device=DEVICE)
     batch = {"inputs": inputs, "target": (inputs[:, :1] > 0.99).byte()}
 
-    def stepper(module, loss_of, **options):
-        optimizer = torch.optim.AdamW(module.parameters(), 3e-4, weight_decay=1e-4, **options)
-
-        def step() -> float:
-            optimizer.zero_grad()
-            with autocast:
-                loss = loss_of()
-            loss.backward()
-            torch.nn.utils.clip_grad_norm_(module.parameters(), 1.0)
-            optimizer.step()
-            return loss.item()
-
-        return step
-
-    ours = stepper(model, lambda: model.training_loss(batch), fused=True)
-    monai = stepper(network, lambda: model.loss(network(inputs).float(), batch["target"]))
+    adamw = partial(torch.optim.AdamW, lr=3e-4, weight_decay=1e-4)
+    ours = stepper(model, lambda: model.training_loss(batch), adamw(model.parameters(), fused=True))
+    monai = stepper(
+        network, lambda: model.loss(network(inputs).float(), batch["target"]), adamw(network.parameters())
+    )
     for _ in range(3):
         np.testing.assert_allclose(ours(), monai(), rtol=1e-2 if MIXED else 1e-4)
     return compare("Training step, 3x128^3", ours, monai, 11, 2)
+
+
+def stepper(module: torch.nn.Module, loss_of: Callable, optimizer: torch.optim.Optimizer) -> Callable:
+    def step() -> float:
+        optimizer.zero_grad()
+        with autocast:
+            loss = loss_of()
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(module.parameters(), 1.0)
+        optimizer.step()
+        return loss.item()
+
+    return step

@@ -10,6 +10,7 @@ from medshift.datamodules.mammography import (
     MammographyDataModule,
     TommyDataModule,
 )
+from medshift.datamodules.volume_augmentation import VolumeAugmentation
 from medshift.datamodules.volumes import VolumeDataModule
 
 __all__ = [
@@ -23,5 +24,6 @@ __all__ = [
     "MammographyDataModule",
     "TommyDataModule",
     "UbcOceanDataModule",
+    "VolumeAugmentation",
     "VolumeDataModule",
 ]

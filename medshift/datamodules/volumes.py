@@ -15,7 +15,7 @@ from medshift.errors import refuse, require
 from medshift.imaging.cache import require_space
 from medshift.imaging.cases import MASK, reference_column
 from medshift.imaging.nifti import write_mask
-from medshift.imaging.volumes import CachedVolume
+from medshift.imaging.volumes import CachedVolume, Scaling
 from medshift.layout import RunFolder
 from medshift.parallel import problems_in
 from medshift.tables import column_name
@@ -29,17 +29,23 @@ class VolumeDataModule(CohortDataModule):
         spacing: Millimetres between voxels of the working grid, along R, A and S.
         patch: Voxels of a training patch and of an inference window, along R, A and S.
         channels: The manifest's `_path` columns that form the input, in order.
-        percentiles: Each file's intensities are mapped from these percentiles to 0 and 1, and clipped.
+        scaling: `percentiles` maps each file's `percentiles` to 0 and 1, and clips there. `tissue` divides
+            each file by its tissue's median, unclipped. `shared_tissue` divides all of a case's channels by
+            the first one's, which keeps the enhancement between contrast phases.
+        percentiles: See `scaling`.
         crop: Whether a training patch is drawn at random or is the volume's central crop.
         tumour_share: The share of random patches that are placed on tumour.
+        augmentation: Maps a training batch's inputs and masks to changed ones, as `VolumeAugmentation` does.
     """
 
     spacing: tuple[float, float, float]
     patch: tuple[int, int, int]
     channels: list[str] = field(default_factory=lambda: ["img_path"])
+    scaling: Scaling = "percentiles"
     percentiles: tuple[float, float] = (1.0, 99.0)
     crop: Literal["random", "center"] = "random"
     tumour_share: float = 0.5
+    augmentation: torch.nn.Module | None = None
 
     target_column: ClassVar[str] = MASK
 
@@ -83,6 +89,7 @@ class VolumeDataModule(CohortDataModule):
                 spacing=self.spacing,
                 percentiles=self.percentiles,
                 cache=self.cache,
+                scaling=self.scaling,
             )
         return self._volumes[row]
 
@@ -125,6 +132,12 @@ class VolumeDataModule(CohortDataModule):
         # A whole volume is scored on the CPU, so its mask would only have to come back.
         moved = {key: value for key, value in batch.items() if key == "inputs" or "source" not in batch}
         return batch | super().transfer_batch_to_device(moved, device, dataloader_idx)
+
+    def on_after_batch_transfer(self, batch: dict[str, Any], dataloader_idx: int) -> dict[str, Any]:
+        batch = super().on_after_batch_transfer(batch, dataloader_idx)
+        if self.augmentation is not None and "source" not in batch:
+            batch["inputs"], batch["target"] = self.augmentation(batch["inputs"], batch["target"])
+        return batch
 
     def save_prediction(self, row: int, prediction: np.ndarray, folder: RunFolder) -> None:
         write_mask(prediction, self.volume(row).reference, folder.prediction(self.cases.at[row, "case_id"]))

@@ -9,6 +9,7 @@ from medshift.errors import InputError
 
 _SAMPLE = 20_000
 _MARGIN = 0.5  # percent: at the 1st percentile, seven standard errors of that sample
+_LARGEST = np.float32(np.finfo(np.float16).max)
 
 
 def percentiles(values: np.ndarray, levels: Sequence[float]) -> list[float]:
@@ -25,7 +26,25 @@ def scale_by_percentiles(volume: np.ndarray, levels: Sequence[float]) -> np.ndar
             f"its percentiles {levels[0]:g} and {levels[1]:g} are both {low:g}, so it is nearly blank. "
             "Check that it is a scan, or widen data.percentiles."
         )
-    _scale(voxels, np.float32(low), np.float32(high - low), scaled.reshape(-1).view(np.uint16))
+    _scale(voxels, np.float32(low), np.float32(high - low), np.float32(0), np.float32(1), _bits(scaled))
+    return scaled
+
+
+def tissue_median(volume: np.ndarray) -> float:
+    """The median of the voxels above the mean, which leaves out air and is barely moved by a tumour."""
+    tissue = volume[volume > volume.mean(dtype=np.float64)]
+    if not len(tissue) or (median := _at_ranks(tissue, [(len(tissue) - 1) / 2])[0]) <= 0:
+        raise InputError(
+            "its tissue has no positive median to scale by. Check that it is an MRI scan, or set "
+            "data.scaling to percentiles."
+        )
+    return median
+
+
+def scale_by_unit(volume: np.ndarray, unit: float) -> np.ndarray:
+    """A float32 volume in multiples of `unit`, as float16. Only what float16 cannot hold is clipped."""
+    scaled = np.empty(volume.shape, np.float16)
+    _scale(volume.reshape(-1), np.float32(0), np.float32(unit), -_LARGEST, _LARGEST, _bits(scaled))
     return scaled
 
 
@@ -41,6 +60,10 @@ def outer_percentiles(values: np.ndarray, low: float, high: float) -> list[float
     if first + 1 < below <= second - skipped:
         return _at_ranks(tails, [first, second - skipped])
     return percentiles(values, [low, high])
+
+
+def _bits(halves: np.ndarray) -> np.ndarray:
+    return halves.reshape(-1).view(np.uint16)
 
 
 def _at_ranks(values: np.ndarray, ranks: Sequence[float]) -> list[float]:
@@ -64,11 +87,19 @@ def _copy_tails(values: np.ndarray, low: np.floating, high: np.floating, tails: 
 
 
 @numba.njit(nogil=True, cache=True, error_model="numpy")
-def _scale(voxels: np.ndarray, low: np.float32, span: np.float32, bits: np.ndarray) -> None:
+def _scale(
+    voxels: np.ndarray,
+    low: np.float32,
+    span: np.float32,
+    floor: np.float32,
+    ceiling: np.float32,
+    bits: np.ndarray,
+) -> None:
     """Numba has no float16, and NumPy's conversion would take five times as long as all of this."""
     for position in range(len(voxels)):
-        value = min(max((voxels[position] - low) / span, np.float32(0)), np.float32(1))
+        signed = min(max((voxels[position] - low) / span, floor), ceiling)
+        value = abs(signed)
         wide = np.float32(value).view(np.int32)
         normal = (wide - (112 << 23) + 0xFFF + (wide >> 13 & 1)) >> 13  # to nearest, ties to even
         tiny = np.float32(value + np.float32(0.5)).view(np.int32) - (126 << 23)
-        bits[position] = normal if value >= 2.0**-14 else tiny
+        bits[position] = (normal if value >= 2.0**-14 else tiny) | (0x8000 if signed < 0 else 0)

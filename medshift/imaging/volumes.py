@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from nibabel.affines import from_matvec
@@ -15,12 +16,13 @@ from medshift.files import digest
 from medshift.imaging.cache import ArrayCache
 from medshift.imaging.cases import MASK
 from medshift.imaging.grid import Grid, working_grid
-from medshift.imaging.intensity import scale_by_percentiles
+from medshift.imaging.intensity import scale_by_percentiles, scale_by_unit, tissue_median
 from medshift.imaging.nifti import check_grid, read_grid, read_image, read_mask
 from medshift.imaging.resample import planes_touched, resample
 
 # Raise this when a cached array would come out differently.
 _CACHE_VERSION = 1
+Scaling = Literal["percentiles", "tissue", "shared_tissue"]
 
 
 class Source:
@@ -55,6 +57,7 @@ class CachedVolume:
     spacing: Sequence[float]
     percentiles: Sequence[float]
     cache: ArrayCache
+    scaling: Scaling = "percentiles"
 
     @cached_property
     def source_grid(self) -> Grid:
@@ -81,18 +84,24 @@ class CachedVolume:
         }
 
     def fill(self, column: str) -> None:
-        path, key = self.files[column], self.keys[column]
-        source = (read_mask if column == MASK else read_image)(path)
-        resampled = resample(source, self.grid.indices_in(self.source_grid), self.grid.shape)
+        key = self.keys[column]
         if column == MASK:
+            resampled = self._resampled(source := read_mask(self.files[MASK]))
             self.cache[f"{key}.source"] = np.flatnonzero(source.T)
             self.cache[f"{key}.tumour"] = np.flatnonzero(resampled)
             self.cache[key] = resampled
             return
+        image, standard = self._resampled(read_image(self.files[column])), self._standard(column)
         try:
-            self.cache[key] = scale_by_percentiles(resampled, self.percentiles)
+            if self.scaling == "percentiles":
+                self.cache[key] = scale_by_percentiles(image, self.percentiles)
+                return
+            if (unit := f"{self.keys[standard]}.unit") not in self.cache:
+                own = image if standard == column else self._resampled(read_image(self.files[standard]))
+                self.cache[unit] = np.array([tissue_median(own)])
+            self.cache[key] = scale_by_unit(image, self.cache[unit][0])
         except InputError as error:
-            raise InputError(f"{path}: {error}") from None
+            raise InputError(f"{self.files[standard]}: {error}") from None
 
     def array(self, column: str) -> np.ndarray:
         """A memory map: float16 for an image, boolean for the mask."""
@@ -111,10 +120,21 @@ class CachedVolume:
     @cached_property
     def keys(self) -> dict[str, str]:
         geometry = [self.source_grid.affine.tolist(), [float(mm) for mm in self.spacing]]
-        scaling = [float(level) for level in self.percentiles]
+        signatures = {column: self.cache.signature(path) for column, path in self.files.items()}
+
+        def scale(column: str) -> object:
+            if self.scaling == "percentiles":
+                return [float(level) for level in self.percentiles]
+            return ["tissue", signatures[self._standard(column)]]
+
         return {
-            column: digest(
-                _CACHE_VERSION, self.cache.signature(path), geometry, None if column == MASK else scaling
-            )
-            for column, path in self.files.items()
+            column: digest(_CACHE_VERSION, signature, geometry, None if column == MASK else scale(column))
+            for column, signature in signatures.items()
         }
+
+    def _standard(self, column: str) -> str:
+        """The column whose intensities set this one's scale."""
+        return next(iter(self.files)) if self.scaling == "shared_tissue" else column
+
+    def _resampled(self, source: np.ndarray) -> np.ndarray:
+        return resample(source, self.grid.indices_in(self.source_grid), self.grid.shape)

@@ -8,6 +8,7 @@ from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from medshift.errors import InputError, require
 from medshift.methods import Method
 from medshift.metrics.torchmetric import SegmentationMetrics
+from medshift.models.muon import Muon
 from medshift.models.restoring import restored_mask
 from medshift.models.schedule import warmup_cosine
 from medshift.models.task import Batch, Task
@@ -27,6 +28,7 @@ class Segmentation(Task):
         min_lr: The rate in the last epoch.
         overlap: The share by which inference windows overlap.
         method: A generalisation method, or null for plain training.
+        muon_lr: Train the convolution kernels with Muon at this rate, on `lr`'s schedule. Null uses AdamW.
     """
 
     monitor = "dice"
@@ -43,17 +45,19 @@ class Segmentation(Task):
         min_lr: float = 1e-6,
         overlap: float = 0.5,
         method: Method | None = None,
+        muon_lr: float | None = None,
     ) -> None:
         super().__init__(method)
         rules = {
             "lr must be positive, and no less than model.min_lr": lr > 0 and 0 <= min_lr <= lr,
             "weight_decay and model.warmup_epochs must be 0 or more": min(weight_decay, warmup_epochs) >= 0,
             "overlap must be at least 0 and under 1": 0 <= overlap < 1,
+            "muon_lr must be positive, or null": muon_lr is None or muon_lr > 0,
         }
         require("model", rules)
         self.network, self.loss = network, loss
         self.lr, self.weight_decay, self.warmup_epochs, self.min_lr = lr, weight_decay, warmup_epochs, min_lr
-        self.overlap = overlap
+        self.overlap, self.muon_lr = overlap, muon_lr
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         from medshift.networks import fast_unet  # MONAI takes seconds, which no other task should pay
@@ -102,8 +106,10 @@ class Segmentation(Task):
         epochs = self.trainer.max_epochs
         if epochs is None or epochs < 1:
             raise InputError("The learning-rate schedule needs trainer.max_epochs. Set it to 1 or more.")
-        optimizer = torch.optim.AdamW(
-            self.parameters(), self.lr, weight_decay=self.weight_decay, fused=self.may_fuse
+        optimizer = (
+            torch.optim.AdamW(self.parameters(), self.lr, weight_decay=self.weight_decay, fused=self.may_fuse)
+            if self.muon_lr is None
+            else Muon(self, self.muon_lr, self.lr, self.weight_decay)
         )
         schedule = torch.optim.lr_scheduler.LambdaLR(
             optimizer, lambda epoch: warmup_cosine(epoch, self.warmup_epochs, epochs, self.min_lr / self.lr)

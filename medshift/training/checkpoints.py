@@ -77,6 +77,8 @@ class Checkpoints(Checkpoint):
         seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
         for library in (torch.manual_seed, np.random.seed, random.seed):
             library(seed)
+        if trainer.current_epoch + 1 == trainer.max_epochs and trainer.check_val_every_n_epoch:
+            trainer.check_val_every_n_epoch = 1  # or the last epochs could never be chosen
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._validated = not trainer.sanity_checking
