@@ -1,4 +1,4 @@
-"""The robust recipe's parts: scaling by tissue, augmentation, and Muon."""
+"""The robust recipe's parts: scaling by tissue, augmentation, Muon, and how masks are predicted."""
 
 import copy
 import math
@@ -12,13 +12,17 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from lightning.pytorch import Trainer
+from monai.inferers import sliding_window_inference
 from scipy import ndimage
 from torch import nn
 
 from medshift.datamodules import VolumeAugmentation
 from medshift.errors import InputError
+from medshift.imaging.grid import Grid
 from medshift.imaging.intensity import scale_by_unit, tissue_median
+from medshift.imaging.volumes import Source
 from medshift.models.muon import Muon
+from medshift.models.restoring import largest_component
 from tests.helpers import save_nifti
 from tests.test_segmentation import GPU, QUIET, data_module, segmentation
 
@@ -175,3 +179,32 @@ def test_the_last_epoch_is_validated_however_seldom_the_others_are(cli, configs,
     options = ["--trainer.max_epochs=3", "--trainer.check_val_every_n_epoch=2"]
     cli("fit", "--config", configs["segmentation"], "--trainer.default_root_dir", tmp_path, *options)
     assert pd.read_csv(tmp_path / "history.csv")["val/dice"].notna().tolist() == [False, True, True]
+
+
+def test_the_largest_part_is_counted_in_voxels_that_may_touch_only_at_corners():
+    mask = np.zeros((9, 8, 7), bool, order="F")
+    assert not largest_component(mask).any()
+    diagonal = mask.copy()
+    diagonal[[4, 5, 6], [3, 4, 5], [2, 3, 4]] = mask[1, 1:3, 5] = mask[8, 0, 1] = True
+    np.testing.assert_array_equal(largest_component(mask | diagonal), diagonal)
+
+
+def test_mirrored_and_blended_windows_equal_monais_on_mirrored_volumes():
+    torch.manual_seed(0)
+    network, volume, grid = (
+        nn.Conv3d(1, 2, 5, padding=2),
+        torch.randn(1, 1, 12, 16, 8),
+        Grid((12, 16, 8), np.eye(4)),
+    )
+    model = segmentation(network, mirror=True, blend="gaussian")
+    model.trainer = Trainer(accelerator="cpu", **QUIET)
+    batch = {"inputs": volume, "window": torch.tensor([[8, 8, 8]]), "source": [Source(grid, grid, 0)]}
+    with torch.no_grad():
+        [mask] = model.predict_step(batch, 0)
+        logits = sum(
+            sliding_window_inference(volume.flip(axes), 8, 1, network, 0.5, "gaussian").flip(axes)
+            for axes in ([], [2], [3, 4], [2, 3, 4])
+        )
+        model.keep_largest = True
+        np.testing.assert_array_equal(model.predict_step(batch, 0)[0], largest_component(mask))
+    np.testing.assert_array_equal(mask, logits[0].argmax(0))

@@ -3,8 +3,10 @@
 import numpy as np
 import torch
 from nibabel.affines import from_matvec
+from scipy import ndimage
 from torch.nn import functional
 
+from medshift.imaging.resample import planes_touched
 from medshift.imaging.volumes import Source
 
 _SLICES_AT_ONCE = 32  # each voxel's position takes 12 bytes
@@ -13,6 +15,17 @@ _SLICES_AT_ONCE = 32  # each voxel's position takes 12 bytes
 def restored_mask(margin: torch.Tensor, source: Source) -> np.ndarray:
     """Where the margin is above 0 on the source's grid. A GPU samples it all sooner than it could send it."""
     return sampled_mask(margin, source) if margin.is_cuda else source.positive(margin.cpu().numpy())
+
+
+def largest_component(mask: np.ndarray) -> np.ndarray:
+    """The mask without all but its largest part. Voxels that share a corner are connected."""
+    planes = [np.flatnonzero(touched) for touched in planes_touched(mask)]
+    kept = np.zeros_like(mask)
+    if len(planes[0]):
+        box = tuple(slice(along[0], along[-1] + 1) for along in planes)
+        parts, _ = ndimage.label(mask[box], np.ones((3, 3, 3)))
+        kept[box] = parts == np.bincount(parts[mask[box]]).argmax()
+    return kept
 
 
 def sampled_mask(margin: torch.Tensor, source: Source) -> np.ndarray:

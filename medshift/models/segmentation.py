@@ -1,5 +1,7 @@
 """Binary 3D segmentation."""
 
+from typing import Literal
+
 import numpy as np
 import pandas as pd
 import torch
@@ -9,11 +11,12 @@ from medshift.errors import InputError, require
 from medshift.methods import Method
 from medshift.metrics.torchmetric import SegmentationMetrics
 from medshift.models.muon import Muon
-from medshift.models.restoring import restored_mask
+from medshift.models.restoring import largest_component, restored_mask
 from medshift.models.schedule import warmup_cosine
 from medshift.models.task import Batch, Task
 
 _GPU_WINDOWS = 4  # with no activations to keep, they need about the memory of one training patch
+_MIRRORS = ((2,), (3, 4), (2, 3, 4))  # with the window itself, each axis is flipped in two of four
 
 
 class Segmentation(Task):
@@ -29,6 +32,10 @@ class Segmentation(Task):
         overlap: The share by which inference windows overlap.
         method: A generalisation method, or null for plain training.
         muon_lr: Train the convolution kernels with Muon at this rate, on `lr`'s schedule. Null uses AdamW.
+        blend: How overlapping windows are weighted. `gaussian` trusts a window's middle most.
+        mirror: Average each window with three mirror images of it, except when validating during training.
+        keep_largest: Keep only the largest connected part of each mask. It loses all but one of several
+            tumours.
     """
 
     monitor = "dice"
@@ -46,6 +53,9 @@ class Segmentation(Task):
         overlap: float = 0.5,
         method: Method | None = None,
         muon_lr: float | None = None,
+        blend: Literal["constant", "gaussian"] = "constant",
+        mirror: bool = False,
+        keep_largest: bool = False,
     ) -> None:
         super().__init__(method)
         rules = {
@@ -58,6 +68,7 @@ class Segmentation(Task):
         self.network, self.loss = network, loss
         self.lr, self.weight_decay, self.warmup_epochs, self.min_lr = lr, weight_decay, warmup_epochs, min_lr
         self.overlap, self.muon_lr = overlap, muon_lr
+        self.blend, self.mirror, self.keep_largest = blend, mirror, keep_largest
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         from medshift.networks import fast_unet  # MONAI takes seconds, which no other task should pay
@@ -81,15 +92,17 @@ class Segmentation(Task):
         from monai.inferers import sliding_window_inference
 
         window, at_once = batch["window"][0].tolist(), _GPU_WINDOWS if self.on_gpu else 1
+        predictor = self._mirrored_margin if self.mirror and self.trainer.state.fn != "fit" else self._margin
         margins = sliding_window_inference(
-            batch["inputs"].float(), window, at_once, self._margin, self.overlap
+            batch["inputs"].float(), window, at_once, predictor, self.overlap, self.blend
         )
         assert isinstance(margins, torch.Tensor)
         if not torch.isfinite(margins.sum()):
             raise FloatingPointError(
                 "The network's output is not finite. Lower model.lr, or set trainer.precision to 32."
             )
-        return [restored_mask(*case) for case in zip(margins[:, 0], batch["source"], strict=True)]
+        masks = [restored_mask(*case) for case in zip(margins[:, 0], batch["source"], strict=True)]
+        return [*map(largest_component, masks)] if self.keep_largest else masks
 
     def validation_step(self, batch: Batch, batch_idx: int) -> dict[str, list[np.ndarray]]:
         masks = self.predict_step(batch, batch_idx)
@@ -124,3 +137,7 @@ class Segmentation(Task):
         """Tumour's logit minus background's: its sign is the argmax, after blending and resampling too."""
         logits = self(window)
         return logits[:, 1:] - logits[:, :1]
+
+    def _mirrored_margin(self, window: torch.Tensor) -> torch.Tensor:
+        mirrored = (self._margin(window.flip(axes)).flip(axes) for axes in _MIRRORS)
+        return sum(mirrored, self._margin(window)) / (len(_MIRRORS) + 1)
