@@ -27,7 +27,20 @@ from tests.helpers import save_nifti
 from tests.test_segmentation import GPU, QUIET, data_module, segmentation
 
 DEVICES = ["cpu", pytest.param("cuda", marks=GPU)]
-OFF = {"flip": False} | dict.fromkeys(["degrees", "zoom", "gamma", "brightness", "bias", "noise"], 0)
+OFF = {"flip": False} | dict.fromkeys(
+    [
+        "degrees",
+        "zoom",
+        "elastic",
+        "tumour_contrast",
+        "tumour_texture",
+        "gamma",
+        "brightness",
+        "bias",
+        "noise",
+    ],
+    0,
+)
 
 
 @given(st.integers(0, 999), st.integers(2, 9))
@@ -94,7 +107,9 @@ def test_the_mask_moves_with_the_image_and_the_batch_itself_is_left_alone(seed):
     _, target = patches()
     inputs, before = target.float().repeat(1, 3, 1, 1, 1), target.clone()
     torch.manual_seed(seed)
-    images, masks = VolumeAugmentation(**OFF | {"flip": True, "degrees": 90, "zoom": 0.4})(inputs, target)
+    images, masks = VolumeAugmentation(**OFF | {"flip": True, "degrees": 90, "zoom": 0.4, "elastic": 0.2})(
+        inputs, target
+    )
     assert torch.equal((images[:, 2:] > 0.5).byte(), masks) and not torch.equal(masks, before)
     VolumeAugmentation()(inputs, target)
     assert torch.equal(target, before) and torch.equal(inputs[:, :1], before.float())
@@ -107,15 +122,25 @@ def test_all_eight_mirror_images_are_drawn():
     assert images[:, 0, 0, 0, 0].round().unique().tolist() == list(range(8))
 
 
-@pytest.mark.parametrize(("name", "reach"), [("gamma", 1), ("brightness", 1), ("bias", 3)])
+@pytest.mark.parametrize("name", ["gamma", "brightness", "bias"])
 @pytest.mark.parametrize("per_channel", [True, False])
-def test_each_change_of_intensity_spans_its_range_and_can_keep_phases_together(name, reach, per_channel):
+def test_each_change_of_intensity_spans_its_range_and_can_keep_phases_together(name, per_channel):
     torch.manual_seed(0)
     inputs = torch.full((200, 2, 5, 5, 5), -math.e)
     images, _ = VolumeAugmentation(**OFF | {name: 0.2}, per_channel=per_channel)(inputs, inputs[:, :1])
     change = (-images).log().log() if name == "gamma" else (images / inputs).log()
-    assert 0.17 * reach < change.abs().max() <= 0.2001 * reach
+    assert 0.19 < change.abs().max() <= 0.2001
     assert torch.allclose(images[:, 0], images[:, 1]) != per_channel
+
+
+@pytest.mark.parametrize(
+    ("name", "low", "high"), [("tumour_contrast", 0.74, 1.14), ("tumour_texture", 0.8, 1.2)]
+)
+def test_the_tumours_own_changes_span_their_range_and_stay_inside_it(name, low, high):
+    target = patches(shape=(6, 6, 6))[1].repeat(150, 1, 1, 1, 1)
+    images, _ = VolumeAugmentation(**OFF | {name: 0.2})(torch.ones(target.shape), target)
+    assert (images[target == 0] - 1).abs().max() < 1e-5
+    assert [images.min(), images.max()] == pytest.approx([low, high], abs=0.02)
 
 
 def test_only_training_batches_are_augmented_and_differently_in_each_epoch(download, tmp_path):
