@@ -12,7 +12,7 @@ data.augmentation:
   init_args: {per_channel: false}
 model.loss:
   class_path: monai.losses.DiceCELoss
-  init_args: {softmax: true, to_onehot_y: true, include_background: false, batch: true}
+  init_args: {softmax: true, to_onehot_y: true, include_background: false}
 model.lr: 4.0e-3
 model.muon_lr: 1.0e-2
 model.weight_decay: 0.03

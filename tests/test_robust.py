@@ -22,7 +22,7 @@ from medshift.imaging.grid import Grid
 from medshift.imaging.intensity import scale_by_unit, tissue_median
 from medshift.imaging.volumes import Source
 from medshift.models.muon import Muon
-from medshift.models.restoring import largest_component
+from medshift.models.restoring import one_tumour
 from tests.helpers import save_nifti
 from tests.test_segmentation import GPU, QUIET, data_module, segmentation
 
@@ -206,12 +206,19 @@ def test_the_last_epoch_is_validated_however_seldom_the_others_are(cli, configs,
     assert pd.read_csv(tmp_path / "history.csv")["val/dice"].notna().tolist() == [False, True, True]
 
 
-def test_the_largest_part_is_counted_in_voxels_that_may_touch_only_at_corners():
-    mask = np.zeros((9, 8, 7), bool, order="F")
-    assert not largest_component(mask).any()
-    diagonal = mask.copy()
-    diagonal[[4, 5, 6], [3, 4, 5], [2, 3, 4]] = mask[1, 1:3, 5] = mask[8, 0, 1] = True
-    np.testing.assert_array_equal(largest_component(mask | diagonal), diagonal)
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(("lowered", "kept"), [(0, [2, 3, 4]), (12, [3, 4])])
+def test_one_tumour_is_the_surest_part_even_if_it_is_smaller_or_under_the_threshold(device, lowered, kept):
+    margin = torch.full((9, 8, 7), -5.0, device=device)
+    margin[0, :, 0], margin[[2, 3, 4], [2, 3, 4], [2, 3, 4]] = 6, margin.new_tensor([1, 9, 6])
+    assert (one_tumour(margin - lowered) > 0).nonzero().tolist() == [[place] * 3 for place in kept]
+
+
+def test_a_missing_sequence_becomes_an_exact_copy_of_its_stand_in():
+    inputs, target = (part.repeat(200, 1, 1, 1, 1) for part in patches(shape=(3, 3, 2)))
+    images, _ = VolumeAugmentation(stand_in=1)(inputs, target)
+    copies = (images == images[:, 1:2]).flatten(2).all(2).float().mean(0)
+    assert copies.tolist() == pytest.approx([1 / 8, 1, 1 / 8], abs=0.04)
 
 
 def test_mirrored_and_blended_windows_equal_monais_on_mirrored_volumes():
@@ -230,6 +237,7 @@ def test_mirrored_and_blended_windows_equal_monais_on_mirrored_volumes():
             sliding_window_inference(volume.flip(axes), 8, 1, network, 0.5, "gaussian").flip(axes)
             for axes in ([], [2], [3, 4], [2, 3, 4])
         )
-        model.keep_largest = True
-        np.testing.assert_array_equal(model.predict_step(batch, 0)[0], largest_component(mask))
+        model.one_tumour = True
+        kept = one_tumour((logits[0, 1] - logits[0, 0]) / 4) > 0
+        np.testing.assert_array_equal(model.predict_step(batch, 0)[0], kept)
     np.testing.assert_array_equal(mask, logits[0].argmax(0))

@@ -12,6 +12,7 @@ from medshift.errors import require
 _BIAS_KNOTS, _ELASTIC_KNOTS = 3, 5  # along each side of a patch
 _TEXTURE_VOXELS = 5  # between knots
 _FAINTER = 0.3  # of `tumour_contrast`: a faint tumour is the one that gets missed
+_INCOMPLETE = 0.25  # the share of patches that may lose a sequence
 
 
 class VolumeAugmentation(nn.Module):
@@ -33,6 +34,8 @@ class VolumeAugmentation(nn.Module):
         bias: A factor that varies smoothly over the patch, as a coil's sensitivity does.
         noise: The standard deviation of Gaussian noise.
         per_channel: Draw the changes of intensity for each channel. False suits contrast phases.
+        stand_in: The channel, counted from 0, that the cohort repeats where a sequence is missing. In a
+            quarter of the patches, each other channel then has an even chance of becoming a copy of it.
     """
 
     def __init__(
@@ -48,12 +51,13 @@ class VolumeAugmentation(nn.Module):
         bias: float = 0.2,
         noise: float = 0.05,
         per_channel: bool = True,
+        stand_in: int | None = None,
     ) -> None:
         super().__init__()
         self.flip, self.degrees, self.zoom, self.elastic = flip, degrees, zoom, elastic
         self.tumour_contrast, self.tumour_texture = tumour_contrast, tumour_texture
         self.gamma, self.brightness, self.bias, self.noise = gamma, brightness, bias, noise
-        self.per_channel = per_channel
+        self.per_channel, self.stand_in = per_channel, stand_in
         limits = dict.fromkeys(
             ["zoom", "elastic", "tumour_texture", "gamma", "brightness", "bias", "noise"], 1.0
         )
@@ -68,7 +72,7 @@ class VolumeAugmentation(nn.Module):
         # As stacks of slices, `(channels, S, R, A)`, which a CPU warps ten times as fast as volumes.
         for patch in zip(inputs.movedim(-1, 2), target.to(inputs.dtype).movedim(-1, 2), strict=True):
             image, tumour = self._moved(*patch)
-            images.append(self._shaded(image, tumour))
+            images.append(self._with_missing(self._shaded(image, tumour)))
             masks.append((tumour > 0.5).to(target.dtype))
         return torch.stack(images).movedim(2, -1), torch.stack(masks).movedim(2, -1).contiguous()
 
@@ -106,6 +110,18 @@ class VolumeAugmentation(nn.Module):
         image *= _field(gains.exp(), image)
         if self.noise:
             image.addcmul_(torch.randn_like(image), (self.noise * noise).to(image, non_blocking=True))
+        return image
+
+    def _with_missing(self, image: torch.Tensor) -> torch.Tensor:
+        if self.stand_in is None:
+            return image
+        require(
+            "data.augmentation",
+            {f"stand_in must be from 0 to {len(image) - 1}": 0 <= self.stand_in < len(image)},
+        )
+        if torch.rand(()) < _INCOMPLETE:
+            for channel in (_uniform(len(image)) > 0).nonzero()[:, 0].tolist():
+                image[channel] = image[self.stand_in]
         return image
 
 

@@ -8,7 +8,7 @@ from torch import nn
 
 _MOMENTUM = 0.95
 _QUINTIC, _ITERATIONS = (3.4445, -4.775, 2.0315), 5
-_NARROWEST = 16  # output channels; a network's last layers have fewer, and do better under AdamW
+_NARROWEST = 16  # rows; the layer that gives the classes has fewer, and is left to AdamW
 
 
 class Muon(torch.optim.AdamW):

@@ -6,10 +6,10 @@ from nibabel.affines import from_matvec
 from scipy import ndimage
 from torch.nn import functional
 
-from medshift.imaging.resample import planes_touched
 from medshift.imaging.volumes import Source
 
 _SLICES_AT_ONCE = 32  # each voxel's position takes 12 bytes
+_LOWEST_PEAK = 4.0  # in logits
 
 
 def restored_mask(margin: torch.Tensor, source: Source) -> np.ndarray:
@@ -17,15 +17,14 @@ def restored_mask(margin: torch.Tensor, source: Source) -> np.ndarray:
     return sampled_mask(margin, source) if margin.is_cuda else source.positive(margin.cpu().numpy())
 
 
-def largest_component(mask: np.ndarray) -> np.ndarray:
-    """The mask without all but its largest part. Voxels that share a corner are connected."""
-    planes = [np.flatnonzero(touched) for touched in planes_touched(mask)]
-    kept = np.zeros_like(mask)
-    if len(planes[0]):
-        box = tuple(slice(along[0], along[-1] + 1) for along in planes)
-        parts, _ = ndimage.label(mask[box], np.ones((3, 3, 3)))
-        kept[box] = parts == np.bincount(parts[mask[box]]).argmax()
-    return kept
+def one_tumour(margin: torch.Tensor) -> torch.Tensor:
+    """A margin that is positive in one connected part: the one with the highest peak, however small.
+
+    False finds are often larger than a small tumour, but seldom as sure. A weak peak is raised first.
+    """
+    raised = (margin + (_LOWEST_PEAK - margin.max()).clamp(min=0)).cpu().numpy()
+    parts, _ = ndimage.label(raised > 0, np.ones((3, 3, 3)))
+    return torch.from_numpy(np.where(parts == parts.flat[raised.argmax()], raised, -abs(raised))).to(margin)
 
 
 def sampled_mask(margin: torch.Tensor, source: Source) -> np.ndarray:
