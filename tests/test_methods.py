@@ -153,6 +153,8 @@ def test_each_method_changes_what_each_task_learns_from_balanced_batches(configs
         ("segmentation", "Coral", "--model.method.layers=[stem]", "no layer stem.*some of model, model.0"),
         ("segmentation", "Coral", "--model.method.layers=[]", "one or more layers"),
         ("segmentation", "MixStyle", "--model.method.alpha=0", "alpha must be positive"),
+        ("segmentation", "GroupDRO", "--model.loss.batch=true", "loss.batch must be false"),
+        ("segmentation", "GroupDRO", "--data.augmentation=torch.nn.Tanh", "augmentation must take a batch's"),
         ("classification", "Coral", "--model.method.layers=[streams.0]", "never calls its layer streams.0"),
         ("classification", "Coral", "--model.method.layers=[transformer]", "tokens from its channels"),
         ("fusion", "MixStyle", "--model.method.layers=[backbone.model.layer1]", "layer1 is frozen"),

@@ -154,6 +154,9 @@ def test_a_matched_edit_passes_and_a_missing_seed_or_control_does_not():
     assert edited([DONOR], [("shift_control1", "train", "B")]).problems("center_id") == []
     splits = shift(manifest := cohort(SIZES), [0])
     assert "seed 4: it has no shift or" in Pairs(splits, manifest, [0, 4]).problems()[0]
-    assert "no shift_control1 rows" in Pairs(splits.query("protocol == 'shift'"), manifest).problems()[0]
+    assert (
+        "no shift_control1 rows"
+        in Pairs(splits.query("protocol != 'shift_control1'"), manifest).problems()[0]
+    )
     fixed = Pairs(splits.drop(columns="seed"), manifest, [0, 4])
     assert fixed.problems() == [] and not fixed.redrawn

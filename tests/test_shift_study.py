@@ -9,11 +9,14 @@ import pandas as pd
 import pytest
 
 from medshift.cohorts.manifest import read_manifest, write_manifest
+from medshift.cohorts.splits import make_splits
+from medshift.datamodules import MamaMiaDataModule
 from medshift.metrics.scores import score_columns
 from medshift.report.penalty import Penalty
 from medshift.report.saved import load_studies
 from medshift.report.studies import sections_of
 from medshift.tables import write_table
+from tests.helpers import cohort
 from tests.test_report import save_study
 
 SIZES = {"A": 12, "<b>shift_control1": 20}
@@ -143,3 +146,27 @@ def test_a_planted_shift_is_found_and_identical_centers_show_none(cli, tmp_path)
     planted, none = found.values()
     assert planted["ci_low"] > 0
     assert none["ci_low"] < 0 < none["ci_high"] and none["ci_high"] - none["ci_low"] < planted["value"]
+
+
+def test_a_users_own_splits_may_be_named_shift_and_hold_nothing_out(cli, tmp_path):
+    rows = [f"shift,A,A_{number:03},{('train', 'val', 'test')[number % 3]}" for number in range(12)]
+    (splits := tmp_path / "own.csv").write_text("\n".join(["protocol,fold,case_id,role", *rows]))
+    save_study(tmp_path, SIZES, "lococv", ["protocols={shift: {}}", f"splits={splits}"])
+    assert "Held-out" not in cli("report", tmp_path)
+    page = (tmp_path / "report.html").read_text()
+    assert "Your own splits (shift)" in page and "penalty" not in page
+
+
+def test_balanced_batches_draw_a_donor_as_often_as_the_patient_that_it_replaces(tmp_path):
+    write_manifest(cohort({"A": 60, "B": 90, "C": 20}).assign(img_path="gone.nii"), tmp_path / "in.csv")
+    splits = make_splits(read_manifest(tmp_path / "in.csv"), {"shift": {"balance": False}})
+    write_table(splits, tmp_path / "splits.csv")
+    files = {"manifest": tmp_path / "in.csv", "splits": tmp_path / "splits.csv", "cache_dir": tmp_path}
+    fold, control = (
+        MamaMiaDataModule(**files, protocol=name, fold="C", balance_domains=True)
+        for name in ("shift", "shift_control1")
+    )
+    assert sorted(control.domains[rows := control.rows("train")]) == sorted(fold.domains[fold.rows("train")])
+    sampler, centers = control.sampler(rows, 1, 0), control.cases["center_id"][rows].to_numpy()
+    drawn = centers[[position for _ in range(20) for _, position in sampler]]
+    assert (drawn == "C").mean() == pytest.approx((centers == "C").mean(), abs=0.01)

@@ -8,7 +8,7 @@ import pandas as pd
 from medshift.cohorts.draws import for_seed, seeds_in
 from medshift.cohorts.groups import groups
 from medshift.cohorts.manifest import held_out_domains
-from medshift.cohorts.shift import CONTROLS, SHIFT, with_controls
+from medshift.cohorts.shift import CONTROLS, SHIFT, lacks_controls, with_controls
 from medshift.errors import counted, some
 
 Roles = defaultdict[str, set[str]]  # one run's cases, by role
@@ -18,7 +18,9 @@ class Pairs:
     """Each shift fold beside its controls, for the seeds that the table names and those that will run."""
 
     def __init__(self, splits: pd.DataFrame, manifest: pd.DataFrame, seeds: Iterable[int] = ()) -> None:
-        rows = splits[splits["protocol"].isin(with_controls([SHIFT]))]
+        rows = splits[
+            splits["protocol"].isin([] if lacks_controls(SHIFT, splits) else with_controls([SHIFT]))
+        ]
         self._manifest = manifest
         self._patient = dict(zip(manifest["case_id"], groups(manifest), strict=True))
         self._runs: dict[tuple[str, str], dict[str, Roles]] = {}
@@ -95,6 +97,17 @@ class Pairs:
 
     def _patients(self, cases: set[str]) -> set[str]:
         return {self._patient[case] for case in cases}
+
+
+def inherited_centers(manifest: pd.DataFrame, control: pd.Series, fold: pd.Series) -> pd.Series:
+    """`center_id`, with each donor in the center of a patient whom it replaces. The roles are by row.
+
+    As a center of their own, k donors would fill a far larger share of balanced batches than of the patients.
+    """
+    patients, centers = groups(manifest), manifest["center_id"]
+    given, replaced = (control == "train") & (fold != "train"), (fold == "train") & (control != "train")
+    places = centers[replaced].groupby(patients).first()
+    return centers.mask(given, patients.map(dict(zip(sorted(set(patients[given])), places, strict=False))))
 
 
 def _name(fold: str, seed: str, protocol: str = SHIFT) -> str:

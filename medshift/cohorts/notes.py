@@ -11,7 +11,7 @@ from medshift.cohorts.labels import LABEL
 from medshift.cohorts.left_out import left_out_notes
 from medshift.cohorts.manifest import Cohort, held_out_domains, is_marked
 from medshift.cohorts.protocols import LEAKY
-from medshift.cohorts.shift import SHIFT, Shift, first_draw, with_controls
+from medshift.cohorts.shift import SHIFT, Shift, first_draw, lacks_controls, with_controls
 from medshift.cohorts.splits import Protocols, held_out_column
 from medshift.errors import counted, some
 
@@ -39,7 +39,7 @@ def cohort_notes(cohort: Cohort, splits: pd.DataFrame, protocols: Protocols) -> 
         roles = first_draw(used).query("protocol == @protocol")
         if unused := len(manifest) - used["case_id"].nunique():
             yield f"The {protocol} splits leave {counted(unused, 'case')} of {len(manifest)} unused."
-        if by := held_out_column(protocol, options):
+        if not lacks_controls(protocol, used) and (by := held_out_column(protocol, options)):
             domains = manifest.assign(**{by: held_out_domains(manifest, by)})
             yield from _held_out_notes(domains, roles, by, _fewest_for_control(protocol, options))
         if len(used) > (used["protocol"] == protocol).sum():

@@ -28,6 +28,11 @@ def with_controls(protocols: Iterable[str]) -> list[str]:
     return [name for protocol in protocols for name in (protocol, *CONTROLS * (protocol == SHIFT))]
 
 
+def lacks_controls(protocol: str, splits: pd.DataFrame) -> bool:
+    """Without any control, `shift` is only the name that a user gave to splits of their own."""
+    return protocol == SHIFT and not splits["protocol"].isin(CONTROLS).any()
+
+
 def first_draw(splits: pd.DataFrame) -> pd.DataFrame:
     """With only the first seed of the shift protocol, whose seeds together would overstate every size."""
     redrawn = splits["protocol"].isin(with_controls([SHIFT]))

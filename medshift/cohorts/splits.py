@@ -19,7 +19,7 @@ from medshift.cohorts.manifest import (
     is_synthetic,
 )
 from medshift.cohorts.protocols import LEAKY, ONLY_FOLD, PROTOCOLS
-from medshift.cohorts.shift import CONTROLS, SHIFT, Shift, first_draw, with_controls
+from medshift.cohorts.shift import CONTROLS, SHIFT, Shift, first_draw, lacks_controls, with_controls
 from medshift.errors import InputError, refuse, some
 from medshift.options import call_with_options, choose
 from medshift.tables import read_table
@@ -195,7 +195,9 @@ def _problems(splits: pd.DataFrame, manifest: pd.DataFrame, protocols: Protocols
         yield f"the fold name {POOLED} is reserved for pooled results. Rename it."
     for (protocol, fold), rows in splits.groupby(["protocol", "fold"]):
         by = held_out_column(protocol, protocols[protocol]) if protocol in protocols else None
-        if protocol in _HOLDING_OUT and not by:
+        if lacks_controls(protocol, splits):
+            by = None
+        elif protocol in _HOLDING_OUT and not by:
             by = _column_named_by(
                 fold, manifest[manifest["case_id"].isin(rows["case_id"][rows["role"] == "test"])], manifest
             )

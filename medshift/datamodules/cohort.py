@@ -12,11 +12,13 @@ from jsonargparse.typing import Path_fr, path_type
 from lightning.pytorch import LightningDataModule
 from torch.utils.data import DataLoader, Dataset
 
+from medshift.cohorts.controls import inherited_centers
 from medshift.cohorts.datasets import load_cohort
 from medshift.cohorts.groups import join_identical, parted
 from medshift.cohorts.left_out import left_out_notes
 from medshift.cohorts.manifest import ID_COLUMNS, missing_files, shared_files
 from medshift.cohorts.protocols import LEAKY
+from medshift.cohorts.shift import CONTROLS, SHIFT
 from medshift.cohorts.splits import fold_roles, make_splits, read_splits
 from medshift.datamodules.batches import DomainSampler, EpochSampler, WholeBatchSampler, collate
 from medshift.errors import InputError, refuse, some
@@ -89,10 +91,14 @@ class CohortDataModule(LightningDataModule):
             for note in left_out_notes(self.left_out):
                 logger.warning(note)
         self.roles = pd.Series("test", self.cases.index)
+        centers = self.cases["center_id"]
         if (splits := self._splits()) is not None:
             self.roles = self.cases["case_id"].map(fold_roles(splits, self.protocol, self.fold, self.seed))
             self.protocol = self.protocol or splits["protocol"].iloc[0]
-        self.domains = pd.factorize(self.cases["center_id"], sort=True)[0]
+            if self.protocol in CONTROLS:
+                held_out = self.cases["case_id"].map(fold_roles(splits, SHIFT, self.fold, self.seed))
+                centers = inherited_centers(self.cases, self.roles, held_out)
+        self.domains = pd.factorize(centers, sort=True, use_na_sentinel=False)[0]
 
     # What a modality supplies.
 

@@ -11,7 +11,7 @@ import torch
 from medshift.cohorts.manifest import path_columns
 from medshift.datamodules.cohort import CohortDataModule
 from medshift.datamodules.patches import Case, Patches, WholeVolumes
-from medshift.errors import refuse, require
+from medshift.errors import InputError, refuse, require
 from medshift.imaging.cache import require_space
 from medshift.imaging.cases import MASK, reference_column
 from medshift.imaging.nifti import write_mask
@@ -96,12 +96,18 @@ class VolumeDataModule(CohortDataModule):
     def blank_batch(self) -> dict[str, Any]:
         first = torch.zeros(1, dtype=torch.long)
         target = torch.zeros(1, 1, *self.patch, dtype=torch.uint8)
-        return {
+        batch = {
             "inputs": torch.zeros(1, *self.input_shape),
             "target": target,
             "domain": first,
             "index": first,
         }
+        try:
+            return self.on_after_batch_transfer(batch, 0)
+        except (RuntimeError, TypeError, ValueError) as error:
+            raise InputError(
+                f"data.augmentation must take a batch's inputs and masks, and return both. {error}"
+            ) from None
 
     def missing_from_cache(self, rows: list[int]) -> dict[str, int]:
         self.check_files()

@@ -61,6 +61,8 @@ class Segmentation(Task):
             "lr must be positive, and no less than model.min_lr": lr > 0 and 0 <= min_lr <= lr,
             "weight_decay and model.warmup_epochs must be 0 or more": min(weight_decay, warmup_epochs) >= 0,
             "overlap must be at least 0 and under 1": 0 <= overlap < 1,
+            "loss.batch must be false with a method, which needs each patch's own loss": method is None
+            or not any(vars(part).get("batch") for part in loss.modules()),
             "muon_lr must be positive, or null": muon_lr is None or muon_lr > 0,
         }
         require("model", rules)

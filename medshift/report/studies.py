@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from medshift.cohorts.manifest import POOLED, held_out_domains
-from medshift.cohorts.shift import CONTROLS, SHIFT
+from medshift.cohorts.shift import CONTROLS, SHIFT, lacks_controls
 from medshift.cohorts.splits import held_out_column, result_marks
 from medshift.layout import RunFolder, RunId
 from medshift.metrics.grouping import RUN_COLUMNS
@@ -96,15 +96,18 @@ class Section:
                 tables += [found.assign(**names)[[*names, *found]]] * bool(len(found))
         return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
 
+    @cached_property
+    def kind(self) -> str:
+        """The protocol, or nothing if a user's own splits only share its name."""
+        return "" if any(lacks_controls(self.protocol, s.splits) for s in self.studies) else self.protocol
+
     def fold_label(self, fold: str) -> str:
         return f"{fold} ({self.protocol})" if self.protocol in CONTROLS else fold
 
     @cached_property
     def domain(self) -> str:
         """The manifest column that results are shown by: the one held out, if there is one."""
-        columns = {
-            held_out_column(self.protocol, s.experiment["protocols"][self.protocol]) for s in self.studies
-        }
+        columns = {held_out_column(self.kind, s.experiment["protocols"][self.protocol]) for s in self.studies}
         return (columns.pop() if len(columns) == 1 else None) or "center_id"
 
     def saved_cases(self, role: str) -> pd.DataFrame:
@@ -144,7 +147,7 @@ class Section:
     @property
     def center_label(self) -> str:
         noun = "center" if self.domain == "center_id" else self.domain
-        held_out = self.role == "test" and held_out_column(self.protocol, {})
+        held_out = self.role == "test" and held_out_column(self.kind, {})
         return f"Held-out {noun}" if held_out else noun.capitalize()
 
     def figures(self, arm: str, center: str, metric: str, **scope: str) -> dict[str, Any]:

@@ -84,7 +84,8 @@ class RunParser(LightningCLI):
         except InputError:
             raise
         except (TypeError, ValueError) as error:
-            raise InputError(f"The model or data cannot be built. Check their settings. {error}") from None
+            cause = str(error).partition("\nGiven value type")[0]  # the rest repeats every setting
+            raise InputError(f"The model or data cannot be built. Check their settings. {cause}") from None
         self.model.attach(self.datamodule)
         if (network := getattr(self.model, "network", None)) is not None:
             # The links skip a network that lacks the argument, which would keep its own default.
@@ -126,7 +127,8 @@ class RunParser(LightningCLI):
         if method := self.model.method:  # it may need the real batch's centers, and several cases of each
             turns = torch.arange(self.datamodule.batch_size)
             batch = {name: values[turns % len(values)] for name, values in batch.items()}
-            batch["domain"] = turns % method.centers_in_batch
+            trained = self.datamodule.domains[self.datamodule.roles == "train"]
+            batch["domain"] = turns % max(len(set(trained)), method.centers_in_batch)
         try:
             with torch.inference_mode():
                 self.model.try_batch(batch)
