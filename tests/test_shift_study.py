@@ -166,7 +166,8 @@ def test_balanced_batches_draw_a_donor_as_often_as_the_patient_that_it_replaces(
         MamaMiaDataModule(**files, protocol=name, fold="C", balance_domains=True)
         for name in ("shift", "shift_control1")
     )
-    assert sorted(control.domains[rows := control.rows("train")]) == sorted(fold.domains[fold.rows("train")])
+    rows = control.rows("train")
+    assert sorted(control.domains[rows]) == sorted(fold.domains[fold.rows("train")])
     sampler, centers = control.sampler(rows, 1, 0), control.cases["center_id"][rows].to_numpy()
     drawn = centers[[position for _ in range(20) for _, position in sampler]]
     assert (drawn == "C").mean() == pytest.approx((centers == "C").mean(), abs=0.01)
