@@ -10,8 +10,9 @@ from torch.nn import functional
 from medshift.errors import require
 
 _BIAS_KNOTS, _ELASTIC_KNOTS = 3, 5  # along each side of a patch
-_TEXTURE_VOXELS = 5  # between knots
+_TEXTURE_VOXELS = 6  # between knots
 _FAINTER = 0.3  # of `tumour_contrast`: a faint tumour is the one that gets missed
+_AIR = 0.6  # below this share of a patch's mean
 _INCOMPLETE = 0.25  # the share of patches that may lose a sequence
 
 
@@ -27,6 +28,9 @@ class VolumeAugmentation(nn.Module):
         degrees: Rotation.
         zoom: Magnification. Each axis is stretched by up to a third as much again.
         elastic: Smooth displacement, as a share of half the patch's side.
+        slide: Displacement along S, as a share of the patch's depth. Slices wrap around.
+        transplant: The share of patches that get a copy of their tumour, at full or half size, anywhere in
+            tissue. A few dozen tumours would otherwise teach the network where not to look.
         tumour_contrast: The tumour is made up to 0.7 of this share brighter, or 1.3 of it darker.
         tumour_texture: The share by which it is mottled, in half of the patches.
         gamma: The power to which intensities are raised. It pivots on 1, which is tissue's median.
@@ -44,8 +48,10 @@ class VolumeAugmentation(nn.Module):
         degrees: float = 23.0,
         zoom: float = 0.28,
         elastic: float = 0.08,
+        slide: float = 0.25,
+        transplant: float = 0.5,
         tumour_contrast: float = 0.2,
-        tumour_texture: float = 0.5,
+        tumour_texture: float = 0.8,
         gamma: float = 0.3,
         brightness: float = 0.15,
         bias: float = 0.2,
@@ -55,13 +61,14 @@ class VolumeAugmentation(nn.Module):
     ) -> None:
         super().__init__()
         self.flip, self.degrees, self.zoom, self.elastic = flip, degrees, zoom, elastic
+        self.slide, self.transplant = slide, transplant
         self.tumour_contrast, self.tumour_texture = tumour_contrast, tumour_texture
         self.gamma, self.brightness, self.bias, self.noise = gamma, brightness, bias, noise
         self.per_channel, self.stand_in = per_channel, stand_in
         limits = dict.fromkeys(
             ["zoom", "elastic", "tumour_texture", "gamma", "brightness", "bias", "noise"], 1.0
         )
-        limits |= {"degrees": 180, "tumour_contrast": 0.75}
+        limits |= {"degrees": 180, "slide": 0.5, "transplant": 1, "tumour_contrast": 0.75}
         rules = {
             f"{name} must be from 0 to {top:g}": 0 <= vars(self)[name] <= top for name, top in limits.items()
         }
@@ -72,12 +79,14 @@ class VolumeAugmentation(nn.Module):
         # As stacks of slices, `(channels, S, R, A)`, which a CPU warps ten times as fast as volumes.
         for patch in zip(inputs.movedim(-1, 2), target.to(inputs.dtype).movedim(-1, 2), strict=True):
             image, tumour = self._moved(*patch)
+            if torch.rand(()) < self.transplant:
+                _transplant(image, tumour)
             images.append(self._with_missing(self._shaded(image, tumour)))
             masks.append((tumour > 0.5).to(target.dtype))
         return torch.stack(images).movedim(2, -1), torch.stack(masks).movedim(2, -1).contiguous()
 
     def _moved(self, image: torch.Tensor, mask: torch.Tensor) -> list[torch.Tensor]:
-        turn, zoom, stretch_a, stretch_r, *flips = _uniform(7).tolist()
+        turn, zoom, stretch_a, stretch_r, slide, *flips = _uniform(8).tolist()
         signs = [-1 if self.flip and flip < 0 else 1 for flip in flips]
         along_a = signs[0] * math.exp(self.zoom * (zoom + stretch_a / 3))
         along_r = signs[1] * math.exp(self.zoom * (zoom + stretch_r / 3))
@@ -93,7 +102,9 @@ class VolumeAugmentation(nn.Module):
             functional.grid_sample(part, grid.expand(len(part), -1, -1, -1), "bilinear", "reflection", False)
             for part in (image, mask)
         ]
-        return [part.flip(1) for part in moved] if signs[2] < 0 else moved
+        order = torch.arange(depth := image.shape[1]).roll(round(self.slide * slide * depth))
+        order = (order.flip(0) if signs[2] < 0 else order).to(image.device, non_blocking=True)
+        return [part.index_select(1, order) for part in moved]
 
     def _shaded(self, image: torch.Tensor, tumour: torch.Tensor) -> torch.Tensor:
         channels, shape = len(image) if self.per_channel else 1, image.shape[1:]
@@ -123,6 +134,17 @@ class VolumeAugmentation(nn.Module):
             for channel in (_uniform(len(image)) > 0).nonzero()[:, 0].tolist():
                 image[channel] = image[self.stand_in]
         return image
+
+
+def _transplant(image: torch.Tensor, tumour: torch.Tensor) -> None:
+    step, copy = 1 if _uniform() > 0 else 2, image.new_zeros(len(image) + 1, *image.shape[1:])
+    shrunk = torch.cat([part[:, ::step, ::step, ::step] for part in (image, tumour)])
+    copy[tuple(map(slice, shrunk.shape))] = shrunk
+    copy = copy.roll([int(torch.randint(side, ())) for side in image.shape[1:]], (1, 2, 3))
+    level = image.mean(0, keepdim=True)
+    share = copy[-1:] * (level > _AIR * level.mean())
+    image.lerp_(copy[:-1], share)
+    tumour.lerp_(tumour.new_ones(()), share)
 
 
 def _uniform(*shape: int) -> torch.Tensor:
