@@ -32,6 +32,8 @@ OFF = {"flip": False} | dict.fromkeys(
         "degrees",
         "zoom",
         "elastic",
+        "slide",
+        "transplant",
         "tumour_contrast",
         "tumour_texture",
         "gamma",
@@ -107,9 +109,9 @@ def test_the_mask_moves_with_the_image_and_the_batch_itself_is_left_alone(seed):
     _, target = patches()
     inputs, before = target.float().repeat(1, 3, 1, 1, 1), target.clone()
     torch.manual_seed(seed)
-    images, masks = VolumeAugmentation(**OFF | {"flip": True, "degrees": 90, "zoom": 0.4, "elastic": 0.2})(
-        inputs, target
-    )
+    images, masks = VolumeAugmentation(
+        **OFF | {"flip": True, "degrees": 90, "zoom": 0.4, "elastic": 0.2, "slide": 0.5}
+    )(inputs, target)
     assert torch.equal((images[:, 2:] > 0.5).byte(), masks) and not torch.equal(masks, before)
     VolumeAugmentation()(inputs, target)
     assert torch.equal(target, before) and torch.equal(inputs[:, :1], before.float())
@@ -141,6 +143,16 @@ def test_the_tumours_own_changes_span_their_range_and_stay_inside_it(name, low, 
     images, _ = VolumeAugmentation(**OFF | {name: 0.2})(torch.ones(target.shape), target)
     assert (images[target == 0] - 1).abs().max() < 1e-5
     assert [images.min(), images.max()] == pytest.approx([low, high], abs=0.02)
+
+
+def test_a_transplant_is_labelled_has_the_tumours_intensity_and_lands_anywhere_in_tissue():
+    torch.manual_seed(0)
+    inputs = torch.ones(300, 1, 8, 8, 8)
+    inputs[:, :, 5:], inputs[:, :, :2, :2, :2] = 0, 3
+    images, masks = VolumeAugmentation(**OFF | {"transplant": 1})(inputs, (inputs == 3).byte())
+    torch.testing.assert_close(images, inputs.masked_fill(masks == 1, 3))
+    assert masks[:, :, :2, :2, :2].all() and {9, 16} <= set(masks.flatten(1).sum(1).tolist())
+    assert not masks[:, :, 5:].any() and masks[:, :, :5].any(0).float().mean() > 0.85
 
 
 def test_only_training_batches_are_augmented_and_differently_in_each_epoch(download, tmp_path):
