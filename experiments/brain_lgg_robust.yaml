@@ -7,6 +7,6 @@ data.augmentation.per_channel: true
 data.augmentation.stand_in: 1  # a few cases repeat FLAIR for a missing sequence
 model.network.channels: [16, 32, 64, 96, 96]
 model.warmup_epochs: 5
-model.one_tumour: true  # every patient has a glioma, and it is usually one mass
+model.surest_parts: true  # every patient has a glioma
 trainer.max_epochs: 110
 trainer.check_val_every_n_epoch: 110  # six validation cases choose worse than the last epoch

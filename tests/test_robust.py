@@ -22,7 +22,7 @@ from medshift.imaging.grid import Grid
 from medshift.imaging.intensity import scale_by_unit, tissue_median
 from medshift.imaging.volumes import Source
 from medshift.models.muon import Muon
-from medshift.models.restoring import one_tumour
+from medshift.models.restoring import surest_parts
 from tests.helpers import save_nifti
 from tests.test_segmentation import GPU, QUIET, data_module, segmentation
 
@@ -219,11 +219,11 @@ def test_the_last_epoch_is_validated_however_seldom_the_others_are(cli, configs,
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize(("lowered", "kept"), [(0, [2, 3, 4]), (12, [3, 4])])
-def test_one_tumour_is_the_surest_part_even_if_it_is_smaller_or_under_the_threshold(device, lowered, kept):
+@pytest.mark.parametrize(("lowered", "kept"), [(0, [2, 3, 4, 6]), (12, [3, 4])])
+def test_the_surest_parts_are_kept_even_if_they_are_smaller_or_under_the_threshold(device, lowered, kept):
     margin = torch.full((9, 8, 7), -5.0, device=device)
-    margin[0, :, 0], margin[[2, 3, 4], [2, 3, 4], [2, 3, 4]] = 6, margin.new_tensor([1, 9, 6])
-    assert (one_tumour(margin - lowered) > 0).nonzero().tolist() == [[place] * 3 for place in kept]
+    margin[0, :, 0], margin[([2, 3, 4, 6],) * 3] = 4, margin.new_tensor([1, 9, 6, 5.5])
+    assert (surest_parts(margin - lowered) > 0).nonzero().tolist() == [[place] * 3 for place in kept]
 
 
 def test_a_missing_sequence_becomes_an_exact_copy_of_its_stand_in():
@@ -249,7 +249,7 @@ def test_mirrored_and_blended_windows_equal_monais_on_mirrored_volumes():
             sliding_window_inference(volume.flip(axes), 8, 1, network, 0.5, "gaussian").flip(axes)
             for axes in ([], [2], [3, 4], [2, 3, 4])
         )
-        model.one_tumour = True
-        kept = one_tumour((logits[0, 1] - logits[0, 0]) / 4) > 0
+        model.surest_parts = True
+        kept = surest_parts((logits[0, 1] - logits[0, 0]) / 4) > 0
         np.testing.assert_array_equal(model.predict_step(batch, 0)[0], kept)
     np.testing.assert_array_equal(mask, logits[0].argmax(0))

@@ -17,14 +17,15 @@ def restored_mask(margin: torch.Tensor, source: Source) -> np.ndarray:
     return sampled_mask(margin, source) if margin.is_cuda else source.positive(margin.cpu().numpy())
 
 
-def one_tumour(margin: torch.Tensor) -> torch.Tensor:
-    """A margin that is positive in one connected part: the one with the highest peak, however small.
+def surest_parts(margin: torch.Tensor) -> torch.Tensor:
+    """A margin that is positive only in the connected parts whose peak is at least half of the highest.
 
     False finds are often larger than a small tumour, but seldom as sure. A weak peak is raised first.
     """
     raised = (margin + (_LOWEST_PEAK - margin.max()).clamp(min=0)).cpu().numpy()
     parts, _ = ndimage.label(raised > 0, np.ones((3, 3, 3)))
-    return torch.from_numpy(np.where(parts == parts.flat[raised.argmax()], raised, -abs(raised))).to(margin)
+    kept = np.isin(parts, np.unique(parts[raised >= raised.max() / 2]))
+    return torch.from_numpy(np.where(kept, raised, -abs(raised))).to(margin)
 
 
 def sampled_mask(margin: torch.Tensor, source: Source) -> np.ndarray:

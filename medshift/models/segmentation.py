@@ -11,7 +11,7 @@ from medshift.errors import InputError, require
 from medshift.methods import Method
 from medshift.metrics.torchmetric import SegmentationMetrics
 from medshift.models.muon import Muon
-from medshift.models.restoring import one_tumour, restored_mask
+from medshift.models.restoring import surest_parts, restored_mask
 from medshift.models.schedule import warmup_cosine
 from medshift.models.task import Batch, Task
 
@@ -34,7 +34,7 @@ class Segmentation(Task):
         muon_lr: Train the convolution kernels with Muon at this rate, on `lr`'s schedule. Null uses AdamW.
         blend: How overlapping windows are weighted. `gaussian` trusts a window's middle most.
         mirror: Average each window with three mirror images of it, except when validating during training.
-        one_tumour: For scans known to hold exactly one: predict the surest connected part, and never nothing.
+        surest_parts: For scans known to hold a tumour: drop a mask's unsure parts, and never predict nothing.
     """
 
     monitor = "dice"
@@ -54,7 +54,7 @@ class Segmentation(Task):
         muon_lr: float | None = None,
         blend: Literal["constant", "gaussian"] = "constant",
         mirror: bool = False,
-        one_tumour: bool = False,
+        surest_parts: bool = False,
     ) -> None:
         super().__init__(method)
         rules = {
@@ -69,7 +69,7 @@ class Segmentation(Task):
         self.network, self.loss = network, loss
         self.lr, self.weight_decay, self.warmup_epochs, self.min_lr = lr, weight_decay, warmup_epochs, min_lr
         self.overlap, self.muon_lr = overlap, muon_lr
-        self.blend, self.mirror, self.one_tumour = blend, mirror, one_tumour
+        self.blend, self.mirror, self.surest_parts = blend, mirror, surest_parts
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         from medshift.networks import fast_unet  # MONAI takes seconds, which no other task should pay
@@ -103,7 +103,7 @@ class Segmentation(Task):
                 "The network's output is not finite. Lower model.lr, or set trainer.precision to 32."
             )
         return [
-            restored_mask(one_tumour(margin) if self.one_tumour else margin, source)
+            restored_mask(surest_parts(margin) if self.surest_parts else margin, source)
             for margin, source in zip(margins[:, 0], batch["source"], strict=True)
         ]
 
