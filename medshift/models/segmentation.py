@@ -11,7 +11,7 @@ from medshift.errors import InputError, require
 from medshift.methods import Method
 from medshift.metrics.torchmetric import SegmentationMetrics
 from medshift.models.muon import Muon
-from medshift.models.restoring import surest_parts, restored_mask
+from medshift.models.restoring import restored_mask, surest_parts
 from medshift.models.schedule import warmup_cosine
 from medshift.models.task import Batch, Task
 
