@@ -139,7 +139,7 @@ def test_each_change_of_intensity_spans_its_range_and_can_keep_phases_together(n
     ("name", "low", "high"), [("tumour_contrast", 0.74, 1.14), ("tumour_texture", 0.8, 1.2)]
 )
 def test_the_tumours_own_changes_span_their_range_and_stay_inside_it(name, low, high):
-    target = patches(shape=(6, 6, 6))[1].repeat(150, 1, 1, 1, 1)
+    target = patches(shape=(6, 6, 6))[1].repeat(750, 1, 1, 1, 1)
     images, _ = VolumeAugmentation(**OFF | {name: 0.2})(torch.ones(target.shape), target)
     assert (images[target == 0] - 1).abs().max() < 1e-5
     assert [images.min(), images.max()] == pytest.approx([low, high], abs=0.02)
