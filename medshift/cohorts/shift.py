@@ -78,7 +78,7 @@ class Shift(BaseModel):
         cases = cases.assign(**{self.by: held_out_domains(cases, self.by)})
         # Seed 0 settles k whichever seeds are asked for, so that adding one changes no other's rows.
         drawn = {seed: list(self._folds(cases, seed, finish)) for seed in {0, *seeds}}
-        k = self.k or max(min(min(fold.most_donors, _patients(fold.train)) for fold in drawn[0]), 1)
+        k = self.k or max(_largest_k(drawn[0]), 1)
         tables = []
         for seed in sorted(set(seeds)):
             refuse(f"The {SHIFT} protocol", list(_shortfalls(drawn[seed], k)))
@@ -122,8 +122,12 @@ class Shift(BaseModel):
             yield pd.concat([kept, _of(givers, shuffled(givers, draw)[:k])]), test
 
 
+def _largest_k(folds: Sequence[_Fold]) -> int:
+    return min(min(fold.most_donors, _patients(fold.train)) for fold in folds)
+
+
 def _shortfalls(folds: Sequence[_Fold], k: int) -> Iterator[str]:
-    most = min(min(fold.most_donors, _patients(fold.train)) for fold in folds)
+    most = _largest_k(folds)
     lower = f", or --set protocols.{SHIFT}.k={most}" * (most > 0)
     short = [fold for fold in folds if fold.most_donors < k]
     # A center of 2k patients falls short only while a smaller one holds the test size down.
